@@ -1,0 +1,114 @@
+"""Mends what lost markup leaves in a paragraph, and judges each sentence."""
+
+import re
+
+from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
+
+# Stands for words that cannot be recovered, such as a formula or an unknown template.
+HOLE = "\ufffc"
+
+MIN_UNSPACED_CHARACTERS, MAX_UNSPACED_CHARACTERS = 5, 500
+MIN_WORDS, MAX_SPACED_CHARACTERS = 3, 1200
+
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_ASIDE = re.compile(r"([（(])([^（()）]*)([）)])")
+_ASIDE_SEPARATOR = re.compile(r"([、，；;]\s*|,(?!\d)\s*)")
+_DAMAGED_ASIDE = re.compile(
+    rf"^[\s、，,；;：:/]*$|^\s*[、，,；;：:]|[、，,；;：:]\s*(?:$|[、，,；;])|{HOLE}"
+)
+_LOST_PART = re.compile(rf"^[\W_]*$|[：:]\s*$|^\s*[：:]|{HOLE}")
+_REMOVED = "\0"
+_SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[,;)]|\.(?: |$))| (?<=\( )")
+_HAN = "\u3400-\u9fff"
+_SPACE_BESIDE_WIDE_PUNCTUATION = re.compile(
+    " (?:(?=[、。，（）「」『』])|(?<=[、。，（）「」『』] ))"
+)
+_SPACE_BETWEEN_HAN = re.compile(f" (?<=[{_HAN}] )(?=[{_HAN}])")
+
+_MARKUP_CHARACTER = re.compile(rf"[{HOLE}\ufffd{{}}|\\\ud800-\udfff\ue000-\uf8ff]")
+_MARKUP = re.compile(
+    r"\[\[|\]\]|''|==|__|://|</?[A-Za-z]|/>|<!--|-->|&#?\w+;|=\"|\[\d+\]"
+    r"|\.(?:jpe?g|JPE?G|png|svg|gif|ogg)\b"
+)
+_EMPTY_BRACKETS = re.compile(r"[（(「『“《〈【\[][\s、，,；;：:・]*[）)」』”》〉】\]]|\"\"")
+_STRAY_PUNCTUATION = re.compile(r"[、，,：；][、，,。；]")
+_BAD_START = re.compile(r"[、，。,.;；:：）)」』”*#=・※→\-–—]")
+_BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"), ("“", "”"))
+_ANY_BRACKET = re.compile("[「」『』《》“”（）()]")
+_OWN_SCRIPT = {"ja": re.compile(f"[ぁ-ヿ{_HAN}]"), "zh": re.compile(f"[{_HAN}]")}
+# Traces of a word that was lost before the text reached us, or of a sentence's missing half.
+_GAP = {
+    "ja": re.compile(
+        "[のはがをにと] [のはがをにと](?![ぁ-ん])|、(?:を|である。|の[、。])|のの[^ぁ-ん]|をを"
+    ),
+    "zh": re.compile("的的(?![确確士])|、[和与與及]、|[为為是][。]$(?<![行作认認于於但就]..)"),
+}
+_HEADLESS = re.compile(
+    "を|[がはでと]、|である|と(?:い[うっ]|な[るっり]|[すし][るた]|述べ|表|書)|の(?!ち)"
+)
+
+
+def tidy(paragraph: str, language: str) -> str:
+    text = " ".join(_INVISIBLE.sub("", paragraph).split())
+    if "(" in text or "（" in text:
+        text = _ASIDE.sub(_mended_aside, text)
+        if _REMOVED in text:  # the aside that held a removed one may be damaged in its turn
+            text = _ASIDE.sub(_mended_aside, text)
+            text = re.sub(" ?\0+ ?" if language in UNSPACED_LANGUAGES else " ?\0+", "", text)
+    if " " not in text:
+        return text
+    if language not in UNSPACED_LANGUAGES:
+        return _SPACE_BEFORE_PUNCTUATION.sub("", text)
+    text = _SPACE_BESIDE_WIDE_PUNCTUATION.sub("", text)
+    return _SPACE_BETWEEN_HAN.sub("", text) if language == "zh" else text
+
+
+def _mended_aside(aside: re.Match[str]) -> str:
+    """A sentence is whole without a bracketed aside, or without one of its parts."""
+    opener, inside, closer = aside[1], aside[2].replace(_REMOVED, ""), aside[3]
+    if not _DAMAGED_ASIDE.search(inside):
+        return aside[0]
+    pieces = ["", *_ASIDE_SEPARATOR.split(inside)]
+    kept = [
+        piece
+        for separator, part in zip(pieces[::2], pieces[1::2], strict=True)
+        if not _LOST_PART.search(part)
+        for piece in (separator, part)
+    ]
+    return opener + "".join(kept[1:]).strip() + closer if kept else _REMOVED
+
+
+def is_clean(sentence: str, language: str) -> bool:
+    return _is_prose(sentence, language) and not (
+        _BAD_START.match(sentence)
+        or _MARKUP_CHARACTER.search(sentence)
+        or _MARKUP.search(sentence)
+        or _EMPTY_BRACKETS.search(sentence)
+        or _STRAY_PUNCTUATION.search(sentence)
+        or _has_unpaired_bracket(sentence)
+    )
+
+
+def _is_prose(sentence: str, language: str) -> bool:
+    if language not in UNSPACED_LANGUAGES:
+        words = sentence.split()
+        starts_midway = words and words[0].islower() and words[0].isalpha()
+        return (
+            len(words) >= MIN_WORDS and len(sentence) <= MAX_SPACED_CHARACTERS and not starts_midway
+        )
+    return bool(
+        MIN_UNSPACED_CHARACTERS <= len(sentence) <= MAX_UNSPACED_CHARACTERS
+        and _OWN_SCRIPT[language].search(sentence)
+        and not _GAP[language].search(sentence)
+        and not _HEADLESS.match(sentence)
+    )
+
+
+def _has_unpaired_bracket(sentence: str) -> bool:
+    brackets = "".join(_ANY_BRACKET.findall(sentence))
+    if not brackets:
+        return False
+    count = brackets.count
+    return count("(") + count("（") != count(")") + count("）") or any(
+        count(opener) != count(closer) for opener, closer in _BRACKET_PAIRS
+    )

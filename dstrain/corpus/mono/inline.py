@@ -1,0 +1,98 @@
+"""The words that a reader sees in one paragraph of wikitext."""
+
+import html
+import re
+from typing import Any
+
+from dstrain.corpus.mono.cleaning import HOLE
+from dstrain.corpus.mono.templates import SILENT_TEMPLATE, template_name, template_text
+
+# Most links are this simple, and a paragraph with nothing else needs no parser.
+_SIMPLE_LINK = re.compile(r"\[\[(?:[^\[\]{}|:]++\|)?([^\[\]{}|:=]++)\]\]")
+_EXTERNAL_LINK = re.compile(r"\[(?:https?:|ftp:)?//[^\s\[\]]*+ *([^\[\]]*+)\]")
+_EMPHASIS = re.compile("''(?:'''|')?")
+_SWITCH = re.compile("__[A-Z]+__")
+_LINE_BREAK_TAG = re.compile(r"</?(?:br|p|div|li|ul|ol|dd|dt|hr|center)\b[^<>]*>", re.IGNORECASE)
+_INLINE_TAG = re.compile(
+    r"</?(?:[biusq]|span|small|big|su[bp]|em|strong|font|code|tt|var|kbd|samp|abbr|cite|dfn|del"
+    r"|ins|strike|mark|ruby|rb|bdi|wbr|blockquote|poem|noinclude|onlyinclude|section|nowiki"
+    r"|templatestyles)\b[^<>]*>",
+    re.IGNORECASE,
+)
+_NUMERIC_SUPERSCRIPT = re.compile(r"<sup>([-−+]?[0-9]+)</sup>")
+_ENTITY = re.compile(r"&#?\w{1,10};")
+_RAISED = str.maketrans("0123456789-−+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺")
+_HIDDEN_NAMESPACE = re.compile(
+    "file|image|category|ファイル|画像|カテゴリ|文件|[档檔]案|[图圖][像片]|分[类類]"
+    "|kategorie|catégorie|categor[ií]a|categorie|категория|분류",
+    re.IGNORECASE,
+)
+_LANGUAGE_PREFIX = re.compile("(?!doi|mw|voy|wp)[a-z]{2,3}(?:-[a-z-]+)?|simple")
+_MEDIA_FILE = re.compile(r"\.(?:jpe?g|png|svg|gif|tiff?|og[gv]|webm|pdf)$", re.IGNORECASE)
+_ICON_SIZE = re.compile(r"\s*x?\d{1,2}px\s*")
+
+
+def visible_text(wikitext: str, language: str) -> str:
+    """Line breaks separate paragraphs, and HOLE marks words that cannot be recovered."""
+    text = _SIMPLE_LINK.sub(_first_group, wikitext)
+    if "//" in text:
+        text = _EXTERNAL_LINK.sub(_first_group, text)
+    text = without_html_tags(_EMPHASIS.sub("", _SWITCH.sub("", text)))
+    if "{{" in text or "[[" in text:
+        import mwparserfromhell
+
+        # Hiding the remaining `<` keeps the parser from backtracking over unclosed tags.
+        code = mwparserfromhell.parse(text.replace("<", "&lt;"), skip_style_tags=True)
+        text = _render(code, language)
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def without_html_tags(text: str) -> str:
+    if "<" not in text:
+        return text
+    text = _NUMERIC_SUPERSCRIPT.sub(lambda power: power[1].translate(_RAISED), text)
+    return _LINE_BREAK_TAG.sub("\n", _INLINE_TAG.sub("", text))
+
+
+def _first_group(match: re.Match[str]) -> str:
+    return match[1]
+
+
+def _render(code: Any, language: str) -> str:
+    return "".join(_render_node(node, language) for node in code.nodes)
+
+
+def _render_node(node: Any, language: str) -> str:
+    match type(node).__name__:
+        case "Text" | "HTMLEntity" | "ExternalLink":
+            return str(node)
+        case "Wikilink":
+            return _render_link(node, language)
+        case "Template":
+            name = _render(node.name, language)
+            if SILENT_TEMPLATE.fullmatch(template_name(name)):
+                return ""
+            arguments = {
+                str(argument.name).strip(): _render(argument.value, language).strip()
+                for argument in node.params
+            }
+            return template_text(name, arguments, language)
+        case "Tag" if node.wiki_markup:  # a list mark after a line break
+            return ""
+        case _:
+            return HOLE
+
+
+def _render_link(link: Any, language: str) -> str:
+    target = _render(link.title, language).strip()
+    prefix, colon, _ = target.partition(":")
+    if colon and prefix:
+        if _HIDDEN_NAMESPACE.fullmatch(prefix.strip()) or _MEDIA_FILE.search(target):
+            # A picture as small as a letter stands for one.
+            options = str(link.text).split("|")
+            return HOLE if any(map(_ICON_SIZE.fullmatch, options)) else ""
+        if not link.text and _LANGUAGE_PREFIX.fullmatch(prefix):
+            return ""
+    if link.text:
+        return _render(link.text, language)
+    return HOLE if target.startswith(":") and ":" in target[1:] else target.lstrip(":")

@@ -1,0 +1,36 @@
+"""Articles that another program has turned into text, and the debris that it left."""
+
+import html
+import re
+
+from dstrain.corpus.mono.chinese import resolve_converter_markup
+from dstrain.corpus.mono.cleaning import HOLE
+from dstrain.corpus.mono.inline import without_html_tags
+from dstrain.corpus.mono.wikitext import check_size, is_back_matter
+
+_PLACEHOLDER = re.compile(r"(?:formula|codice)_\d+")
+_EDITORIAL_TAG = re.compile(
+    r"\[(?:\d+|(?:注釈?|註|注释|note) ?\d+|要[^\[\]]{1,12}|[^\[\]]{0,24} needed|[^\[\]]{1,12}[?？]"
+    r"|[来來]源[请請]求)\]"
+)
+_MAX_HEADING_CHARACTERS = 30
+
+
+def without_footnotes(cirrus_text: str) -> str:
+    return cirrus_text.partition(" ^ ")[0]
+
+
+def rendered_paragraphs(text: str, language: str) -> list[str]:
+    check_size(text)
+    if language == "zh":
+        text = resolve_converter_markup(text)
+    # WikiExtractor escapes text whose entities it has not always decoded.
+    text = without_html_tags(html.unescape(html.unescape(text)))
+    text = _EDITORIAL_TAG.sub("", _PLACEHOLDER.sub(HOLE, text))
+    paragraphs = []
+    for line in text.split("\n"):
+        if len(line) < _MAX_HEADING_CHARACTERS and is_back_matter(line.rstrip(". ")):
+            break
+        if not line.startswith(("Section::::", "Category:")):
+            paragraphs.append(line.removeprefix("BULLET::::-"))
+    return paragraphs

@@ -1,0 +1,188 @@
+"""Finds the prose in a page of wikitext, so that only that has to be parsed."""
+
+import re
+from collections.abc import Iterator
+
+from dstrain.corpus.mono.chinese import resolve_converter_markup
+from dstrain.corpus.mono.cleaning import HOLE
+from dstrain.corpus.mono.inline import visible_text
+from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
+from dstrain.corpus.mono.splitting import SENTENCE_END, UNSPACED_SENTENCE_END
+from dstrain.corpus.mono.templates import is_inline_template
+
+MAX_PAGE_CHARACTERS = 1_000_000
+MAX_PARAGRAPH_CHARACTERS = 20_000
+MAX_DEPTH = 30
+
+_REDIRECT = re.compile(r"\s*[#＃](?:redirect|転送|リダイレクト|重定向)", re.IGNORECASE)
+_BACK_MATTER = re.compile(
+    "references|notes|footnotes|citations|sources|bibliography|further reading|external links"
+    "|see also|works cited|脚注|出典|参考文献|参考資料|関連文献|関連書籍|関連項目|外部リンク"
+    "|[参參]考(?:文[献獻]|[资資]料|[书書]目|[来來]源)|外部[链鏈连連][接结結]|[参參][见見]|延伸[阅閱][读讀]",
+    re.IGNORECASE,
+)
+
+# Tags whose content is no wikitext, or no prose: it may hold any bracket, so it goes first.
+_FORMULA_TAGS = {"math", "chem", "ce", "hiero", "score", "syntaxhighlight", "source"}
+_SILENT_TAGS = {"ref", "references", "gallery", "timeline", "imagemap", "graph", "pre", "rt", "rp"}
+_SILENT_TAGS |= {"includeonly", "templatedata", "inputbox", "mapframe", "categorytree"}
+_OPAQUE_TAGS = {*_FORMULA_TAGS, *_SILENT_TAGS, "nowiki"}
+_OPAQUE_START = re.compile(rf"<(?:!--|((?i:{'|'.join(_OPAQUE_TAGS)}))(?=[\s/>])[^<>]*>)")
+_OPAQUE_END = {name: re.compile(rf"</(?i:{name})\s*>") for name in _OPAQUE_TAGS}
+_OPAQUE_END["comment"] = re.compile("-->")
+_AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}|<>'*#=:"}
+
+_BRACES = re.compile(r"\{\{|\}\}")
+_NESTING = re.compile(r"\{\{|\}\}|\[\[|\]\]")
+_TEMPLATE_NAME = re.compile(r"\{\{([^|{}]*)")
+_NOT_PROSE_STARTS = ("|", "!", " ", ";", "----")
+_LIST_MARKS = "*#:;"
+_STANDS_ALONE = re.compile(r"[*#:;|! <=]|\{\{|\[\[[^\]|]*:|__|$")
+
+
+class UnreadablePage(Exception):
+    """Too large or too deeply nested to be an article."""
+
+
+def is_redirect(text: str) -> bool:
+    return bool(_REDIRECT.match(text))
+
+
+def is_back_matter(heading: str) -> bool:
+    return bool(_BACK_MATTER.fullmatch(heading.strip()))
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_PAGE_CHARACTERS:
+        raise UnreadablePage
+
+
+def wikitext_paragraphs(text: str, language: str) -> list[str]:
+    check_size(text)
+    text = _without_opaque_tags(text)
+    if language == "zh":
+        text = resolve_converter_markup(text)
+    sentence_end = UNSPACED_SENTENCE_END if language in UNSPACED_LANGUAGES else SENTENCE_END
+    paragraphs = []
+    for line in _unwrapped(_top_level_lines(text), language):
+        if line.startswith(_NOT_PROSE_STARTS) or not sentence_end.search(line):
+            continue
+        if len(line) > MAX_PARAGRAPH_CHARACTERS and ("{{" in line or "[" in line):
+            raise UnreadablePage
+        paragraphs += visible_text(line.lstrip(_LIST_MARKS), language).split("\n")
+    return paragraphs
+
+
+def _without_opaque_tags(text: str) -> str:
+    pieces = []
+    position = 0
+    never_closed = set()  # searching again for each of them would take quadratic time
+    while start := _OPAQUE_START.search(text, position):
+        pieces.append(text[position : start.start()])
+        position = start.end()
+        name = (start[1] or "comment").casefold()
+        if start[0].endswith("/>"):
+            continue
+        closable = name in _OPAQUE_END and name not in never_closed
+        end = _OPAQUE_END[name].search(text, position) if closable else None
+        if end is None and name == "comment":
+            return "".join(pieces)
+        if end is None:
+            never_closed.add(name)
+            pieces.append(HOLE)
+            continue
+        if name == "nowiki":
+            pieces.append(text[position : end.start()].translate(_AS_ENTITIES))
+        elif name in _FORMULA_TAGS:
+            content = text[position : end.start()].strip()
+            pieces.append(content if content.isalnum() else HOLE)
+        position = end.end()
+    return "".join(pieces) + text[position:]
+
+
+def _top_level_lines(text: str) -> Iterator[str]:
+    """Lines outside tables and back matter; a template that spans lines stays in one piece."""
+    held: list[str] = []
+    open_templates = open_tables = 0
+    back_matter_level = 0
+    for line in text.split("\n"):
+        if len(line) > 2 * MAX_DEPTH:
+            _check_depth(line)
+        if line.startswith("=") and (heading := line.rstrip()).endswith("="):
+            # Whatever was left open ends here, so that one typo costs one section.
+            held, open_templates, open_tables = [], 0, 0
+            level = len(heading) - len(heading.lstrip("="))
+            if not back_matter_level or level <= back_matter_level:
+                back_matter_level = level if is_back_matter(heading.strip("=")) else 0
+            yield ""
+            continue
+        if back_matter_level:
+            continue
+        if not open_templates:
+            start = line.lstrip(" \t:")
+            was_in_table = open_tables
+            open_tables += start.startswith("{|") - start.startswith("|}")
+            if "<" in line:
+                open_tables += line.count("<table") - line.count("</table")
+            open_tables = max(open_tables, 0)
+            if open_tables > MAX_DEPTH:
+                raise UnreadablePage
+            if open_tables or was_in_table or start.startswith("<table"):
+                continue
+        open_templates = max(open_templates + line.count("{{") - line.count("}}"), 0)
+        if open_templates > MAX_DEPTH:
+            raise UnreadablePage
+        if open_templates:
+            held.append(line)
+        else:
+            whole = " ".join([*held, line]) if held else line
+            yield _after_block_templates(whole, bool(held)) if whole.startswith("{{") else whole
+            held = []
+
+
+def _check_depth(line: str) -> None:
+    if line.count("{{") + line.count("[[") <= MAX_DEPTH:
+        return
+    depth = 0
+    for bracket in _NESTING.findall(line):
+        depth = depth + 1 if bracket in ("{{", "[[") else max(depth - 1, 0)
+        if depth > MAX_DEPTH:
+            raise UnreadablePage
+
+
+def _after_block_templates(line: str, spans_lines: bool) -> str:
+    """Drops the infoboxes and notices that a line starts with."""
+    depth = start = 0
+    for brace in _BRACES.finditer(line):
+        if depth == 0:
+            name = _TEMPLATE_NAME.match(line, brace.start())
+            if not name or line[start : brace.start()].strip() or is_inline_template(name[1]):
+                break
+        depth += 1 if brace[0] == "{{" else -1
+        if depth == 0:
+            rest = line[brace.end() : brace.end() + 8].lstrip()
+            # Followed by plain words, a short unknown template is the sentence's first word.
+            if rest and not spans_lines and not rest.startswith(("{{", "'''")):
+                break
+            start = brace.end()
+    return line[start:].lstrip()
+
+
+def _unwrapped(lines: Iterator[str], language: str) -> Iterator[str]:
+    """Joins the lines of a sentence that its author wrapped."""
+    wrapped: list[str] = []
+    joiner = "" if language in UNSPACED_LANGUAGES else " "
+    for line in lines:
+        stands_alone = _STANDS_ALONE.match(line)
+        if wrapped and stands_alone:
+            yield joiner.join(wrapped)
+            wrapped = []
+        last = line.rstrip()[-1:]
+        continues = last in ",，、" or (
+            last.isalnum() or last == "]" if joiner else "ぁ" <= last <= "ん"
+        )
+        wrapped.append(line)
+        if stands_alone or not continues:
+            yield joiner.join(wrapped)
+            wrapped = []
+    yield joiner.join(wrapped)

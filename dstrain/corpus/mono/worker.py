@@ -1,0 +1,94 @@
+"""Turns one batch of any format into sentences."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
+from dstrain.corpus.mono.chinese import to_simplified, with_mainland_quotes
+from dstrain.corpus.mono.cleaning import is_clean, tidy
+from dstrain.corpus.mono.languages import check_language, language_of_url
+from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
+from dstrain.corpus.mono.splitting import split_sentences
+from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
+from dstrain.corpus.mono.xml_dump import article_wikitext
+from dstrain.errors import UserError
+
+
+def sentences_of_batch(batch: Batch) -> tuple[list[str], ExtractionCounts]:
+    counts = ExtractionCounts(skipped_pages=batch.oversized_pages)
+    if batch.format is Format.PLAIN:
+        sentences = [line for line in map(str, batch.records) if line.strip()]
+    else:
+        sentences = list(_article_sentences(batch, counts))
+    if batch.language == "zh" and sentences:
+        sentences = to_simplified("\n".join(sentences)).split("\n")
+    counts.sentences = len(sentences)
+    return sentences, counts
+
+
+def _article_sentences(batch: Batch, counts: ExtractionCounts) -> Iterator[str]:
+    language = batch.language
+    for text, is_wikitext in _pages(batch):
+        if text is None or is_redirect(text):
+            counts.other_pages += 1
+            continue
+        try:
+            read = wikitext_paragraphs if is_wikitext else rendered_paragraphs
+            paragraphs = read(text, language)
+        except UnreadablePage:
+            counts.skipped_pages += 1
+            continue
+        counts.articles += 1
+        for paragraph in paragraphs:
+            for sentence in split_sentences(tidy(paragraph, language), language):
+                if not is_clean(sentence, language):
+                    counts.unclean_sentences += 1
+                else:
+                    yield with_mainland_quotes(sentence) if language == "zh" else sentence
+
+
+def _pages(batch: Batch) -> Iterator[tuple[str | None, bool]]:
+    """Each page's text (None if it is no article), and whether that is wikitext."""
+    for number, record in enumerate(batch.records, batch.first_record):
+        if isinstance(record, bytes):
+            yield article_wikitext(batch.path, record), True
+        elif batch.format is not Format.JSON_LINES:
+            yield record, False
+        elif record.strip():
+            document = _json_document(batch.path, number, record)
+            if "index" not in document or "text" in document:
+                yield _json_page(batch, number, document)
+
+
+def _json_document(path: Path, number: int, line: str) -> dict[str, Any]:
+    try:
+        document = json.loads(line)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise UserError(
+            f"{path}, line {number}: not a whole JSON object, so the file is cut short or "
+            "damaged. Copy or download it again."
+        )
+    return document
+
+
+def _json_page(batch: Batch, number: int, document: dict[str, Any]) -> tuple[str | None, bool]:
+    is_cirrus = "namespace" in document
+    declared = document.get("language") if is_cirrus else language_of_url(str(document.get("url")))
+    check_language(batch.path, declared, batch.language)
+    if is_cirrus and document["namespace"] not in (0, "0"):
+        return None, False
+    # CirrusSearch's `text` runs lists and paragraphs together; its wikitext does not.
+    if isinstance(source := document.get("source_text"), str) and source:
+        return source, True
+    text = document.get("text")
+    if is_cirrus:
+        return (without_footnotes(text) if isinstance(text, str) else None), False
+    if not isinstance(text, str):
+        raise UserError(
+            f"{batch.path}, line {number}: no 'text' string. Put each article in a 'text' field."
+        )
+    return text.removeprefix(f"{document.get('title')}\n"), False
