@@ -1,6 +1,6 @@
 """What is sent to a worker, and the counts that come back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from pathlib import Path
@@ -22,7 +22,7 @@ class Batch:
     format: Format
     language: str
     # Pages, documents or lines. XML stays as bytes, so that workers do the decoding.
-    records: list[str] | list[bytes]
+    records: Sequence[str | bytes]
     first_record: int = 1
     oversized_pages: int = 0
 

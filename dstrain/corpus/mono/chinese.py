@@ -12,8 +12,8 @@ _PREFERRED_VARIANTS = ("zh-cn", "zh-hans", "zh-sg")
 
 # OpenCC's t2s leaves these. Its tw2s does not, but corrupts text that is Simplified already.
 _ASPECT_PARTICLE = re.compile(
-    "著(?<=[随沿接跟朝向有味带看伴着循顺对绕藏临扮演表示志征在持盖照凭靠借试活过穿拿载围含受满]著)"
-    "(?![名作称述者书录有])"
+    r"著(?<![显卓昭土名巨钜原专论编译合撰所遗新拙共较渐尤彰》]著)(?![名作称述者书录有于文成\W]|$)"
+    r"|著(?<=[味志行系连]著)(?=\W)"
 )
 _PRONOUNS = {"牠": "它", "妳": "你"}
 _MAINLAND_QUOTES = str.maketrans("「」『』", "“”‘’")
@@ -41,8 +41,10 @@ def _shown_text(markup: re.Match[str]) -> str:
     return next(preferred, next(iter(variants.values()), body))
 
 
-def to_simplified(text: str) -> str:
-    text = _ASPECT_PARTICLE.sub("着", _converter().convert(text))
+def to_simplified(sentence: str) -> str:
+    text = str(_converter().convert(sentence))
+    if text != sentence:
+        text = _ASPECT_PARTICLE.sub("着", text)
     for traditional, simplified in _PRONOUNS.items():
         text = text.replace(traditional, simplified)
     return text

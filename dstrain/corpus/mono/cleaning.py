@@ -1,6 +1,7 @@
 """Mends what lost markup leaves in a paragraph, and judges each sentence."""
 
 import re
+from functools import lru_cache
 
 from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
 
@@ -11,7 +12,7 @@ MIN_UNSPACED_CHARACTERS, MAX_UNSPACED_CHARACTERS = 5, 500
 MIN_WORDS, MAX_SPACED_CHARACTERS = 3, 1200
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
-_ASIDE = re.compile(r"([（(])([^（()）]*)([）)])")
+_ASIDE = re.compile(r"([（(])([^（()）]*+)([）)])")
 _ASIDE_SEPARATOR = re.compile(r"([、，；;]\s*|,(?!\d)\s*)")
 _DAMAGED_ASIDE = re.compile(
     rf"^[\s、，,；;：:/]*$|^\s*[、，,；;：:]|[、，,；;：:]\s*(?:$|[、，,；;])|{HOLE}"
@@ -25,31 +26,40 @@ _SPACE_BESIDE_WIDE_PUNCTUATION = re.compile(
 )
 _SPACE_BETWEEN_HAN = re.compile(f" (?<=[{_HAN}] )(?=[{_HAN}])")
 
-_MARKUP_CHARACTER = re.compile(rf"[{HOLE}\ufffd{{}}|\\\ud800-\udfff\ue000-\uf8ff]")
+_LIST_LABEL = re.compile(r"[※*・•]+ ?|(?:\d{1,2}|[一二三四五六七八九十])(?:[）)] ?|\. )")
+
+_SUSPECT_CHARACTER = re.compile(rf"[{HOLE}\ufffd{{}}|\\\ud800-\udfff\ue000-\uf8ff\[\]'=_/<>&#.\"]")
 _MARKUP = re.compile(
-    r"\[\[|\]\]|''|==|__|://|</?[A-Za-z]|/>|<!--|-->|&#?\w+;|=\"|\[\d+\]"
-    r"|\.(?:jpe?g|JPE?G|png|svg|gif|ogg)\b"
+    rf"[{HOLE}\ufffd{{}}|\\\ud800-\udfff\ue000-\uf8ff]"
+    r"|\[\[|\]\]|''|==|__|://|</?[A-Za-z]|/>|<!--|-->|&#?\w+;|=\"|\"\"|\[[\d\s]*\]"
+    r"|\.(?:jpe?g|JPE?G|png|svg|gif|ogg)\b|#(?<![A-Za-z]#)[^\x00-\x7f]"
 )
-_EMPTY_BRACKETS = re.compile(r"[（(「『“《〈【\[][\s、，,；;：:・]*[）)」』”》〉】\]]|\"\"")
-_STRAY_PUNCTUATION = re.compile(r"[、，,：；][、，,。；]")
-_BAD_START = re.compile(r"[、，。,.;；:：）)」』”*#=・※→\-–—]")
-_BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"), ("“", "”"))
+_EMPTY_BRACKETS = r"[（(「『“《〈【][\s、，,；;：:・]*[）)」』”》〉】]"
+_STRAY_PUNCTUATION = re.compile(f"{_EMPTY_BRACKETS}|[、，,：；][、，,。；]")
+_BAD_START = re.compile(r"[、，。,.;；:：）)」』”*#=・→\-–—⁰¹²³⁴-⁹]")
 _ANY_BRACKET = re.compile("[「」『』《》“”（）()]")
+_BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"), ("“", "”"))
 _OWN_SCRIPT = {"ja": re.compile(f"[ぁ-ヿ{_HAN}]"), "zh": re.compile(f"[{_HAN}]")}
-# Traces of a word that was lost before the text reached us, or of a sentence's missing half.
+# Traces of a word that was lost before the text reached us.
 _GAP = {
     "ja": re.compile(
-        "[のはがをにと] [のはがをにと](?![ぁ-ん])|、(?:を|である。|の[、。])|のの[^ぁ-ん]|をを"
+        "、(?:を|である。|の(?:[、。]|よう))| (?<=[ぁ-ん、] )(?:[のはがをにとで](?![ぁ-ん])|を)"
     ),
-    "zh": re.compile("的的(?![确確士])|、[和与與及]、|[为為是][。]$(?<![行作认認于於但就]..)"),
+    "zh": re.compile("、[和与與及]、|、。"),
 }
+# The rest of a sentence that began before a list, a quotation or a formula.
 _HEADLESS = re.compile(
-    "を|[がはでと]、|である|と(?:い[うっ]|な[るっり]|[すし][るた]|述べ|表|書)|の(?!ち)"
+    "を|[がはでと]、|である。|と(?:いう(?!の|こと|わけ|より)|な[るり]。|[すし][るた]。|述べ|表|書)|の(?!ち)"
 )
+_CROSS_REFERENCE_ENDS = ("参照。", "参照のこと。", "参照されたい。")
+_LIST_ENTRY = re.compile("[ ）]- .*[^ぁ-ん]。$")
 
 
 def tidy(paragraph: str, language: str) -> str:
-    text = " ".join(_INVISIBLE.sub("", paragraph).split())
+    text = paragraph if paragraph.isprintable() else _INVISIBLE.sub("", paragraph)
+    text = " ".join(text.split())
+    if label := _LIST_LABEL.match(text):
+        text = text[label.end() :]
     if "(" in text or "（" in text:
         text = _ASIDE.sub(_mended_aside, text)
         if _REMOVED in text:  # the aside that held a removed one may be damaged in its turn
@@ -66,7 +76,7 @@ def tidy(paragraph: str, language: str) -> str:
 def _mended_aside(aside: re.Match[str]) -> str:
     """A sentence is whole without a bracketed aside, or without one of its parts."""
     opener, inside, closer = aside[1], aside[2].replace(_REMOVED, ""), aside[3]
-    if not _DAMAGED_ASIDE.search(inside):
+    if inside.isalnum() or not _DAMAGED_ASIDE.search(inside):
         return aside[0]
     pieces = ["", *_ASIDE_SEPARATOR.split(inside)]
     kept = [
@@ -81,9 +91,7 @@ def _mended_aside(aside: re.Match[str]) -> str:
 def is_clean(sentence: str, language: str) -> bool:
     return _is_prose(sentence, language) and not (
         _BAD_START.match(sentence)
-        or _MARKUP_CHARACTER.search(sentence)
-        or _MARKUP.search(sentence)
-        or _EMPTY_BRACKETS.search(sentence)
+        or (_SUSPECT_CHARACTER.search(sentence) and _MARKUP.search(sentence))
         or _STRAY_PUNCTUATION.search(sentence)
         or _has_unpaired_bracket(sentence)
     )
@@ -101,13 +109,19 @@ def _is_prose(sentence: str, language: str) -> bool:
         and _OWN_SCRIPT[language].search(sentence)
         and not _GAP[language].search(sentence)
         and not _HEADLESS.match(sentence)
+        and not sentence.endswith(_CROSS_REFERENCE_ENDS)
+        and not ("- " in sentence and _LIST_ENTRY.search(sentence))
+        and sentence.count('"') % 2 == 0
     )
 
 
 def _has_unpaired_bracket(sentence: str) -> bool:
     brackets = "".join(_ANY_BRACKET.findall(sentence))
-    if not brackets:
-        return False
+    return bool(brackets) and _is_unpaired(brackets)
+
+
+@lru_cache(maxsize=4096)
+def _is_unpaired(brackets: str) -> bool:
     count = brackets.count
     return count("(") + count("（") != count(")") + count("）") or any(
         count(opener) != count(closer) for opener, closer in _BRACKET_PAIRS

@@ -11,6 +11,9 @@ from dstrain.corpus.mono.worker import sentences_of_batch
 from dstrain.errors import UserError
 from dstrain.parallel import map_in_order, usable_cores
 
+# Less than this is done before workers would have started.
+MIN_BYTES_FOR_WORKERS = 1_000_000
+
 
 def extract_sentences(
     path: Path,
@@ -21,9 +24,10 @@ def extract_sentences(
 ) -> Iterator[str]:
     """The sentences of a file or folder, in their order there. Adds to `counts` as it goes."""
     language = base_language(language)
-    workers = workers or usable_cores()
     # Every file is recognised first, so that a wrong one is refused before hours of work.
     formats = {file: recognise(file, language) for file in input_files(path)}
+    stored_bytes = sum(file.stat().st_size for file in formats)
+    workers = 1 if stored_bytes < MIN_BYTES_FOR_WORKERS else workers or usable_cores()
     counts = counts or ExtractionCounts()
     counts.files += len(formats)
     found = ExtractionCounts()

@@ -2,13 +2,15 @@
 
 import html
 import re
+from itertools import count
 from typing import Any
 
 from dstrain.corpus.mono.cleaning import HOLE
 from dstrain.corpus.mono.templates import SILENT_TEMPLATE, template_name, template_text
 
-# Most links are this simple, and a paragraph with nothing else needs no parser.
+# Most links and templates are this simple, and a paragraph with nothing else needs no parser.
 _SIMPLE_LINK = re.compile(r"\[\[(?:[^\[\]{}|:]++\|)?([^\[\]{}|:=]++)\]\]")
+_SIMPLE_TEMPLATE = re.compile(r"\{\{(?<!\{\{\{)([^\[\]{}]++)\}\}")
 _EXTERNAL_LINK = re.compile(r"\[(?:https?:|ftp:)?//[^\s\[\]]*+ *([^\[\]]*+)\]")
 _EMPHASIS = re.compile("''(?:'''|')?")
 _SWITCH = re.compile("__[A-Z]+__")
@@ -29,15 +31,17 @@ _HIDDEN_NAMESPACE = re.compile(
 )
 _LANGUAGE_PREFIX = re.compile("(?!doi|mw|voy|wp)[a-z]{2,3}(?:-[a-z-]+)?|simple")
 _MEDIA_FILE = re.compile(r"\.(?:jpe?g|png|svg|gif|tiff?|og[gv]|webm|pdf)$", re.IGNORECASE)
-_ICON_SIZE = re.compile(r"\s*x?\d{1,2}px\s*")
+_ICON_SIZE = re.compile(r"\s*x?\d{1,2}px(?!.*thumb)")
 
 
 def visible_text(wikitext: str, language: str) -> str:
     """Line breaks separate paragraphs, and HOLE marks words that cannot be recovered."""
-    text = _SIMPLE_LINK.sub(_first_group, wikitext)
+    text = "".join(_SIMPLE_LINK.split(wikitext))
     if "//" in text:
-        text = _EXTERNAL_LINK.sub(_first_group, text)
+        text = "".join(_EXTERNAL_LINK.split(text))
     text = without_html_tags(_EMPHASIS.sub("", _SWITCH.sub("", text)))
+    if "{{" in text:
+        text = _SIMPLE_TEMPLATE.sub(lambda match: _simple_template(match[1], language), text)
     if "{{" in text or "[[" in text:
         import mwparserfromhell
 
@@ -54,8 +58,17 @@ def without_html_tags(text: str) -> str:
     return _LINE_BREAK_TAG.sub("\n", _INLINE_TAG.sub("", text))
 
 
-def _first_group(match: re.Match[str]) -> str:
-    return match[1]
+def _simple_template(inside: str, language: str) -> str:
+    name, *written = inside.split("|")
+    if SILENT_TEMPLATE.fullmatch(template_name(name)):
+        return ""
+    arguments = {}
+    positions = map(str, count(1))
+    for argument in written:
+        key, equals, value = argument.partition("=")
+        arguments[key.strip() if equals else next(positions)] = (value if equals else key).strip()
+    # A bare `=` would turn the argument of an enclosing template into a named one.
+    return template_text(name, arguments, language).replace("=", "&#61;")
 
 
 def _render(code: Any, language: str) -> str:
@@ -89,8 +102,7 @@ def _render_link(link: Any, language: str) -> str:
     if colon and prefix:
         if _HIDDEN_NAMESPACE.fullmatch(prefix.strip()) or _MEDIA_FILE.search(target):
             # A picture as small as a letter stands for one.
-            options = str(link.text).split("|")
-            return HOLE if any(map(_ICON_SIZE.fullmatch, options)) else ""
+            return HOLE if _ICON_SIZE.match(str(link.text)) else ""
         if not link.text and _LANGUAGE_PREFIX.fullmatch(prefix):
             return ""
     if link.text:

@@ -1,6 +1,7 @@
 """Paragraphs into sentences. Text after the last full stop is no sentence, and is left out."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
@@ -12,15 +13,22 @@ SENTENCE_END = re.compile("[。．｡！？.!?।؟։።]")
 UNSPACED_SENTENCE_END = re.compile("[。．｡！？!?]")
 
 _CLOSER_OF = dict(zip("「『（(“《〈【", "」』))”》〉】", strict=True))
-_BRACKET = re.compile("[「『（(“《〈【」』）)”》〉】]")
-_UNSPACED_STOP = re.compile(
-    "[。｡][。｡]*"
-    # After a Latin letter or katakana, or before a particle, these mostly belong to a name.
-    "|[！？!?](?<![A-Za-zＡ-Ｚａ-ｚァ-ー！？!?].)[！？!?]*+(?![、，。,のとがをはにでもやっ」』）)])"
-    "|．(?<![0-9０-９A-ZＡ-Ｚ]．)|．(?<=[0-9０-９]{2}．)(?![0-9０-９])|．$|[！？]$"
+_OPENERS, _CLOSERS = "".join(_CLOSER_OF), "".join(_CLOSER_OF.values()) + "）"
+_BRACKET = re.compile(f"[{_OPENERS}{_CLOSERS}]")
+# Finds nothing when every bracket closes before any full stop or other bracket, as most do.
+_BRACKET_MAY_HOLD_STOP = re.compile(
+    f"[{_OPENERS}][^{_OPENERS}{_CLOSERS}。．｡！？!?]*+(?![{_CLOSERS}])"
 )
-_QUOTATION_END = re.compile("[。！？][”」』]")
-_SPACED_STOP = re.compile(r"""[.!?।؟։።]+["'”’»)\]]*(?= |$)""")
+_STRAIGHT_QUOTATION = re.compile(rf'"(?<![A-Za-z0-9]")\S[^"]{{0,{MAX_BRACKETED_CHARACTERS}}}+"')
+# The leading class lets the regex engine skip to candidates; the branches look back at it.
+_UNSPACED_STOP = re.compile(
+    "[。．｡！？!?](?:(?<=[。｡])[。｡]*|$"
+    # After a Latin letter or katakana, or before a particle, these mostly belong to a name.
+    "|(?<=[！？!?])(?<![A-Za-zＡ-Ｚａ-ｚァ-ー！？!?].)[！？!?]*+(?![、，。,のとがをはにでもやっ」』）)])"
+    "|(?<=[^0-9０-９A-ZＡ-Ｚ]．)|(?<=[0-9０-９]{2}．)(?![0-9０-９]))"
+)
+_QUOTATION_END = re.compile('[。！？][”」』"]')
+_SPACED_STOP = re.compile(r"""[.!?।؟։።]{1,3}+["'”’»)\]]{0,4}+(?= |$)""")
 _NEXT_SENTENCE = re.compile(r""" ["'“‘«(\[¿¡]*(.)""")
 _ABBREVIATION = re.compile(
     r"(?:[^\W\d_]\.)*[A-Z]|(?:[A-Za-z]{1,2}\.)+[A-Za-z]|Mrs?|Ms|Dr|Prof|St|Mt|Ft|Gen|Col|Lt|Maj"
@@ -37,10 +45,8 @@ _SENTENCE_OPENER = re.compile(
 
 
 def split_sentences(paragraph: str, language: str) -> Iterator[str]:
-    if language in UNSPACED_LANGUAGES:
-        ends = _unspaced_ends(paragraph, language)
-    else:
-        ends = _spaced_ends(paragraph)
+    unspaced = language in UNSPACED_LANGUAGES
+    ends = _unspaced_ends(paragraph, language) if unspaced else _spaced_ends(paragraph)
     start = 0
     for end in ends:
         yield paragraph[start:end].strip()
@@ -51,12 +57,11 @@ def _unspaced_ends(text: str, language: str) -> list[int]:
     ends = [stop.end() for stop in _UNSPACED_STOP.finditer(text)]
     if not ends or ends == [len(text)]:
         return ends
+    if '"' not in text and not _BRACKET_MAY_HOLD_STOP.search(text):
+        return ends
     outside = set(ends)
-    for start, end in _bracketed_spans(text):
-        if not (inside := [stop.end() for stop in _UNSPACED_STOP.finditer(text, start, end)]):
-            continue
-        outside.difference_update(inside)
-        outside.discard(end - 1)
+    for start, end in _enclosed_spans(text):
+        outside.difference_update(ends[bisect_right(ends, start) : bisect_left(ends, end)])
         if _ends_with_quotation(text, start, end, language):
             outside.add(end)
     return sorted(outside)
@@ -72,8 +77,10 @@ def _ends_with_quotation(text: str, start: int, end: int, language: str) -> bool
     return language == "zh" and introduced and text[end] not in "，。、；的（("
 
 
-def _bracketed_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Inner spans come before the span that holds them."""
+def _enclosed_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Quotations and brackets. Inner spans come before the bracket that holds them."""
+    for quotation in _STRAIGHT_QUOTATION.finditer(text):
+        yield quotation.span()
     opened: list[tuple[str, int]] = []
     for bracket in _BRACKET.finditer(text):
         character = bracket[0].replace("）", ")")
@@ -91,17 +98,10 @@ def _bracketed_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _spaced_ends(text: str) -> Iterator[int]:
-    enclosed = {place for start, end in _bracketed_spans(text) for place in range(start, end)}
-    for start, end in _straight_quotations(text):
-        enclosed.update(range(start, end))
+    enclosed = {place for start, end in _enclosed_spans(text) for place in range(start + 1, end)}
     for stop in _SPACED_STOP.finditer(text):
         if stop.end() == len(text) or (stop.end() not in enclosed and _is_boundary(text, stop)):
             yield stop.end()
-
-
-def _straight_quotations(text: str) -> Iterator[tuple[int, int]]:
-    for quotation in re.finditer(rf'"(?<!\w")\S[^"]{{0,{MAX_BRACKETED_CHARACTERS}}}+"', text):
-        yield quotation.span()
 
 
 def _is_boundary(text: str, stop: re.Match[str]) -> bool:

@@ -12,7 +12,7 @@ Renderer = Callable[[Arguments, str], str]
 
 # Footnotes, maintenance tags and layout: a sentence is whole without them.
 SILENT_TEMPLATE = re.compile(
-    r"(?:sfn|efn|refn|harvnb|#tag:ref|notetag|note|ref|anchor|clear|defaultsort:|flagicon).{0,200}"
+    r"(?:sfn|efn|refn|harv(?:nb|p)|#tag:ref|notetag|note|ref|anchor|clear|defaultsort:|flagicon).{0,200}"
     r"|r|rp|-|cn|fact|citation needed|clarify|dubious|vague|when|who|which|where|why|by whom"
     r"|according to whom|failed verification|dead link|better source.*|.* needed|.*[ -]inline"
     r"|.* icon|in lang|unreliable source\??|pp-.*|use .* (?:dates|english)|short description"
@@ -157,15 +157,15 @@ _RENDERERS: list[tuple[str, Renderer]] = [
     (
         "ruby(?:-.+)?|ルビ|nowrap|nobr|small|smaller|big|larger?|su[bp]|em|strong|[biu]|var|mvar|math"
         "|code|kbd|unicode|abbr|tooltip|sic|sc|smallcaps|nobold|noitalic|linktext|inline-block"
-        "|visible anchor|key press|lj|nq|傍点|太字|jis(?:2004|90)フォント|補助漢字フォント|拡張漢字"
+        "|visible anchor|key press|lj|nq|ilq|midsize|傍点|太字"
+        "|jis(?:2004|90)フォント|補助漢字フォント|拡張漢字"
         "|cp932フォント|.+範囲2?|citation needed span|[专專]名|[书書]名",
         _first_of("1", "text"),
     ),
-    ("ipa", _phonetic),
-    ("angbr|vr", _first_of("1", pattern="⟨{}⟩")),
+    ("ipa|ipa2", _phonetic),
+    ("angbr|angbr ipa|vr", _first_of("1", pattern="⟨{}⟩")),
     ("circa|c\\.", _first_of("1", pattern="c. {}")),
     ("us\\$|usd", _first_of("1", pattern="US${}")),
-    ("和暦", _first_of("1", pattern="{}年")),
     ("convert|cvt", _measurement),
     ("s?frac|分数", _fraction),
     ("as of", _as_of),

@@ -35,6 +35,9 @@ _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}|<>
 _BRACES = re.compile(r"\{\{|\}\}")
 _NESTING = re.compile(r"\{\{|\}\}|\[\[|\]\]")
 _TEMPLATE_NAME = re.compile(r"\{\{([^|{}]*)")
+_LONE_PICTURE = re.compile(
+    r"\[\[(?i:file|image|ファイル|画像):(?:[^\[\]]++|\[\[[^\[\]]*+\]\])*+\]\]\s*"
+)
 _NOT_PROSE_STARTS = ("|", "!", " ", ";", "----")
 _LIST_MARKS = "*#:;"
 _STANDS_ALONE = re.compile(r"[*#:;|! <=]|\{\{|\[\[[^\]|]*:|__|$")
@@ -66,6 +69,8 @@ def wikitext_paragraphs(text: str, language: str) -> list[str]:
     paragraphs = []
     for line in _unwrapped(_top_level_lines(text), language):
         if line.startswith(_NOT_PROSE_STARTS) or not sentence_end.search(line):
+            continue
+        if _LONE_PICTURE.fullmatch(line):
             continue
         if len(line) > MAX_PARAGRAPH_CHARACTERS and ("{{" in line or "[" in line):
             raise UnreadablePage
@@ -106,9 +111,9 @@ def _top_level_lines(text: str) -> Iterator[str]:
     open_templates = open_tables = 0
     back_matter_level = 0
     for line in text.split("\n"):
-        if len(line) > 2 * MAX_DEPTH:
+        if len(line) > 4 * MAX_DEPTH:
             _check_depth(line)
-        if line.startswith("=") and (heading := line.rstrip()).endswith("="):
+        if line[:1] == "=" and (heading := line.rstrip()).endswith("="):
             # Whatever was left open ends here, so that one typo costs one section.
             held, open_templates, open_tables = [], 0, 0
             level = len(heading) - len(heading.lstrip("="))
@@ -117,6 +122,12 @@ def _top_level_lines(text: str) -> Iterator[str]:
             yield ""
             continue
         if back_matter_level:
+            continue
+        if "{" not in line and "}" not in line and "table" not in line:
+            if open_templates:
+                held.append(line)
+            elif not open_tables:
+                yield line
             continue
         if not open_templates:
             start = line.lstrip(" \t:")
@@ -173,16 +184,21 @@ def _unwrapped(lines: Iterator[str], language: str) -> Iterator[str]:
     wrapped: list[str] = []
     joiner = "" if language in UNSPACED_LANGUAGES else " "
     for line in lines:
-        stands_alone = _STANDS_ALONE.match(line)
-        if wrapped and stands_alone:
-            yield joiner.join(wrapped)
-            wrapped = []
-        last = line.rstrip()[-1:]
-        continues = last in ",，、" or (
-            last.isalnum() or last == "]" if joiner else "ぁ" <= last <= "ん"
-        )
+        if _STANDS_ALONE.match(line):
+            if wrapped:
+                yield joiner.join(wrapped)
+                wrapped = []
+            if line:
+                yield line
+            continue
         wrapped.append(line)
-        if stands_alone or not continues:
+        if not _ends_midway(line.rstrip()[-1:], language):
             yield joiner.join(wrapped)
             wrapped = []
     yield joiner.join(wrapped)
+
+
+def _ends_midway(last_character: str, language: str) -> bool:
+    if language in UNSPACED_LANGUAGES:
+        return last_character in ",，、" or "ぁ" <= last_character <= "ん"
+    return last_character in ",;]" or last_character.isalnum()

@@ -22,8 +22,8 @@ def sentences_of_batch(batch: Batch) -> tuple[list[str], ExtractionCounts]:
         sentences = [line for line in map(str, batch.records) if line.strip()]
     else:
         sentences = list(_article_sentences(batch, counts))
-    if batch.language == "zh" and sentences:
-        sentences = to_simplified("\n".join(sentences)).split("\n")
+    if batch.language == "zh":
+        sentences = [to_simplified(sentence) for sentence in sentences]
     counts.sentences = len(sentences)
     return sentences, counts
 

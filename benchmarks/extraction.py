@@ -1,0 +1,174 @@
+"""Measures extraction against wikiextractor: cleanliness, prose kept, speed and memory.
+
+    python benchmarks/extraction.py DUMPS WIKIEXTRACTOR_PYTHON
+
+DUMPS holds files named like jawiki-...-pages-articles....xml.bz2.
+"""
+
+import argparse
+import bz2
+import html
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from dstrain.corpus.mono.splitting import split_sentences
+from dstrain.parallel import usable_cores
+
+EXTRACT = """
+import sys
+from pathlib import Path
+from dstrain.corpus.mono import extract_sentences
+for sentence in extract_sentences(Path(sys.argv[1]), sys.argv[2], workers=int(sys.argv[3])):
+    sys.stdout.buffer.write(sentence.encode() + b"\\n")
+"""
+PAGES_PER_STREAM = 100
+MARKUP = re.compile(r"[{}|]|\[\[|\]\]|''|==|</?[A-Za-z][^>]*>|&#?\w+;|https?://|thumb\b|\d+px")
+EMPTY_BRACKETS = re.compile(r"[（(「『“《【\[][\s、，,；;：:]*[）)」』”》】\]]")
+
+
+def is_traditional(character: str) -> bool:
+    """In Big5 but not GB 2312: independent of the converter, but true of rare characters too."""
+    return (
+        "\u4e00" <= character <= "\u9fff"
+        and bool(character.encode("big5", "ignore"))
+        and not character.encode("gb2312", "ignore")
+    )
+
+
+def is_unconverted(character: str) -> bool:
+    import opencc
+
+    return is_traditional(character) and opencc.OpenCC("t2s").convert(character) != character
+
+
+def commands(dump: Path, language: str, peer_python: str, workers: int) -> dict[str, list[str]]:
+    peer = [peer_python, "-m", "wikiextractor.WikiExtractor", "-q", "-o", "-"]
+    peer += ["--processes", str(workers), str(dump)]
+    return {
+        "dstrain": [sys.executable, "-c", EXTRACT, str(dump), language, str(workers)],
+        "wikiextractor": peer,
+        "wikiextractor --no-templates": [*peer, "--no-templates"],
+    }
+
+
+def output_lines(command: list[str]) -> list[str]:
+    return subprocess.run(command, capture_output=True, check=True).stdout.decode().splitlines()
+
+
+def seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def peak_megabytes(command: list[str]) -> float:
+    """Resident memory summed over the process and its workers."""
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        try:
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.05)
+    return peak / 1e6
+
+
+def report_quality(language: str, runs: dict[str, list[str]]) -> None:
+    # wikiextractor prints paragraphs and headings: the same splitter picks out its sentences.
+    peer_text = [line for line in output_lines(runs["wikiextractor"]) if line[:1] != "<"]
+    peer_sentences = [
+        sentence
+        for line in peer_text
+        for sentence in split_sentences(html.unescape(line).strip(), language)
+    ]
+    ours = output_lines(runs["dstrain"])
+    for name, sentences in {"dstrain": ours, "wikiextractor": peer_sentences}.items():
+        faults = {
+            "markup": sum(bool(MARKUP.search(sentence)) for sentence in sentences),
+            "empty brackets": sum(bool(EMPTY_BRACKETS.search(sentence)) for sentence in sentences),
+        }
+        if language == "zh":
+            characters = set("".join(sentences))
+            for label, test in {"Traditional": is_unconverted, "Big5 only": is_traditional}.items():
+                flagged = set(filter(test, characters))
+                faults[label] = sum(not flagged.isdisjoint(sentence) for sentence in sentences)
+        shares = ", ".join(f"{label} {n / len(sentences):.2%}" for label, n in faults.items())
+        size = sum(map(len, sentences))
+        print(f"  {name}: {len(sentences):,} sentences, {size:,} characters; {shares}")
+    print(f"  wikiextractor with headings and fragments: {sum(map(len, peer_text)):,} characters")
+
+
+def report_speed(runs: dict[str, list[str]], repeats: int) -> None:
+    # Rounds alternate between the programs, so that a busy spell slows them all.
+    rounds = [{name: seconds(command) for name, command in runs.items()} for _ in range(repeats)]
+    medians = {name: statistics.median(times[name] for times in rounds) for name in runs}
+    for name, median in medians.items():
+        spread = sorted(times[name] for times in rounds)
+        print(
+            f"  {name}: {median:.2f} s ({spread[0]:.2f} to {spread[-1]:.2f}), "
+            f"{median / medians['dstrain']:.2f} times dstrain's"
+        )
+    print(f"  dstrain's peak memory: {peak_megabytes(runs['dstrain']):.0f} MB", flush=True)
+
+
+def write_repeated(dump: Path, times: int, target: Path) -> int:
+    """A multistream dump with the pages `times` over. Returns its unpacked size."""
+    xml = bz2.decompress(dump.read_bytes())
+    header = xml[: xml.index(b"  <page>")]
+    pages = re.findall(rb"  <page>.*?</page>\n", xml, re.DOTALL)
+    streams = b"".join(
+        bz2.compress(b"".join(pages[start : start + PAGES_PER_STREAM]))
+        for start in range(0, len(pages), PAGES_PER_STREAM)
+    )
+    target.write_bytes(bz2.compress(header) + streams * times + bz2.compress(b"</mediawiki>\n"))
+    return len(header) + times * sum(map(len, pages))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dumps", type=Path)
+    parser.add_argument("wikiextractor_python")
+    parser.add_argument("--workers", type=int, default=usable_cores())
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scales", type=int, nargs="*", default=[10, 100])
+    options = parser.parse_args()
+    # As in an ordinary shell, for both programs: output is buffered and bytecode is cached.
+    for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
+    dumps = sorted(options.dumps.glob("*wiki-*pages-articles*.xml*.bz2"))
+    if not dumps:
+        parser.error(f"{options.dumps} holds no file named like jawiki-*-pages-articles*.xml.bz2")
+
+    def runs_on(dump: Path) -> dict[str, list[str]]:
+        language = dump.name.partition("wiki")[0]
+        return commands(dump, language, options.wikiextractor_python, options.workers)
+
+    for dump in dumps:
+        print(f"{dump.name}, {options.workers} workers")
+        report_quality(dump.name.partition("wiki")[0], runs_on(dump))
+        report_speed(runs_on(dump), options.repeats)
+    largest = max(dumps, key=lambda dump: dump.stat().st_size)
+    with tempfile.TemporaryDirectory() as folder:
+        for scale in options.scales:
+            repeated = Path(folder, largest.name)
+            size = write_repeated(largest, scale, repeated)
+            print(f"{largest.name} {scale} times over, {size / 1e6:.0f} MB unpacked")
+            runs = runs_on(repeated)
+            if scale == options.scales[0]:
+                report_speed(runs, options.repeats)
+            else:  # only dstrain's growth is of interest here
+                report_speed({"dstrain": runs["dstrain"]}, 1)
+
+
+if __name__ == "__main__":
+    main()
