@@ -96,6 +96,11 @@ def test_debris_of_other_extractors_is_removed():
     assert read_rendered(text, "ja")[0] == ["霧町は町だ。", "港（旧称）が&ある。"]
 
 
+def test_rendered_text_ends_at_its_references_but_not_at_an_early_heading():
+    text = "Sources\nThe fog rises from the lake.\nReferences\nA book is here."
+    assert read_rendered(text, "en")[0] == ["The fog rises from the lake."]
+
+
 @pytest.mark.parametrize(
     "page",
     ["{{a|" * 500 + "}}" * 500, "[[a|" * 500, "{{a|\n" * 500, "{|\n" * 500, "長い。" * 400_000],

@@ -13,7 +13,6 @@ _EDITORIAL_TAG = re.compile(
     r"\[(?:\d+|(?:注釈?|註|注释|note) ?\d+|要[^\[\]]{1,12}|[^\[\]]{0,24} needed|[^\[\]]{1,12}[?？]"
     r"|[来來]源[请請]求)\]"
 )
-_MAX_HEADING_CHARACTERS = 30
 
 
 def without_footnotes(cirrus_text: str) -> str:
@@ -28,8 +27,11 @@ def rendered_paragraphs(text: str, language: str) -> list[str]:
     text = without_html_tags(html.unescape(html.unescape(text)))
     text = _EDITORIAL_TAG.sub("", _PLACEHOLDER.sub(HOLE, text))
     paragraphs = []
+    read = 0
     for line in text.split("\n"):
-        if len(line) < _MAX_HEADING_CHARACTERS and is_back_matter(line.rstrip(". ")):
+        read += len(line) + 1
+        # Early in an article, a heading such as "Sources" is a topic like any other.
+        if read > len(text) / 2 and is_back_matter(line.rstrip(". ")):
             break
         if not line.startswith(("Section::::", "Category:")):
             paragraphs.append(line.removeprefix("BULLET::::-"))
