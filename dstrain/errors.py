@@ -10,10 +10,30 @@ class UserError(Exception):
     exit_status = 2
 
 
+class DamagedError(UserError):
+    """A file that dstrain wrote is no longer whole."""
+
+
 class RunError(UserError):
     """A run that started soundly and cannot go on."""
 
     exit_status = 1
+
+
+class Interrupted(UserError):
+    """A signal stopped the run after it had saved. The status is sysexits' "try again"."""
+
+    exit_status = 75
+
+
+class RanksFailed(UserError):
+    """A rank of `--nproc` ended badly. Unless a signal killed it, it has said why itself."""
+
+    def __init__(self, status: int) -> None:
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        super().__init__(f"A rank {how}. The same command resumes from the last checkpoint.")
+        self.exit_status = status if status > 0 else 1
+        self.is_reported_elsewhere = status > 0
 
 
 def nearest_name_hint(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,162 @@
+"""Each command's flags. Flags that are not given are left to the library's defaults."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from dstrain import __version__
+from dstrain.cli import commands
+from dstrain.errors import UserError, nearest_name_hint
+
+Options = dict[str, Any]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def _demo(parser: _Parser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="where to work (default: dstrain-demo)")
+
+
+def _prepare(parser: _Parser) -> None:
+    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to write")
+    parser.add_argument("--src", metavar="LANG", help="source language, such as zh")
+    parser.add_argument("--tgt", metavar="LANG", help="target language, such as ja")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="of the shuffle and the sample (default: 1)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace another corpus in DATA")
+    add = parser.add_argument_group(
+        "corpus",
+        "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz) or one .tsv file, source first.",
+    ).add_argument
+    add("--train", nargs="+", action="extend", metavar="P")
+    for split in ("dev", "devtest", "test"):
+        add(f"--{split}", action="append", metavar="P")
+    add("--aspec", metavar="DIR", help="the ASPEC-JC or ASPEC-JE folder, in place of the above")
+    add(
+        "--aspec-pairs",
+        type=int,
+        metavar="N",
+        help="read only the first N training pairs; JE's last are its noisiest",
+    )
+    add = parser.add_argument_group("monolingual text, for pretraining").add_argument
+    add(
+        "--mono",
+        action="append",
+        metavar="LANG=PATH",
+        help="a Wikipedia dump or plain text; a file or a folder",
+    )
+    add("--mono-sample", type=int, metavar="N", help="keep N random sentences per language")
+    add(
+        "--mono-add-train",
+        action=argparse.BooleanOptionalAction,
+        help="add that language's side of the training pairs (default: yes)",
+    )
+    add = parser.add_argument_group("vocabulary").add_argument
+    add("--vocab-size", type=int, metavar="N", help="default: 8000, or 32000 from 300,000 lines")
+    add("--vocab-type", choices=["unigram", "bpe"], help="default: unigram")
+    add("--separate-vocab", action="store_true", help="one vocabulary per language")
+    add("--vocab", metavar="DATA", help="reuse the vocabulary of a prepared corpus or a run")
+    add = parser.add_argument_group("filters of training pairs").add_argument
+    add("--max-length", type=int, metavar="N", help="pieces per side (default: 256; 0: off)")
+    add(
+        "--max-ratio",
+        type=float,
+        metavar="R",
+        help="between the sides' lengths (default: 3; 0: off)",
+    )
+    add("--keep-empty", action="store_true", help="keep pairs with an empty side")
+    add("--keep-repeats", action="store_true", help="keep repeated pairs")
+
+
+def _show(parser: _Parser) -> None:
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--split", help="train (default), dev, devtest, test or mono.LANG")
+
+
+def _extract(parser: _Parser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a dump, or a folder of its parts")
+    parser.add_argument("--lang", required=True)
+    parser.add_argument("--workers", type=int, metavar="N", help="default: all cores")
+
+
+def _train(parser: _Parser) -> None:
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="RECIPE [key=value ...]",
+        help="a shipped recipe, such as translate-tiny, or a YAML file; then any settings",
+    )
+    parser.add_argument("--data", required=True, help="a prepared corpus: a folder or an HTTP URL")
+    parser.add_argument(
+        "--out", required=True, metavar="RUN", help="the run folder; the same command resumes it"
+    )
+    parser.add_argument(
+        "--ds-config",
+        metavar="NAME|FILE",
+        help="such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
+    )
+    parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
+
+
+def _translate(parser: _Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a copy of its model/")
+    parser.add_argument("--input", metavar="FILE", help="default: stdin")
+    parser.add_argument("--output", metavar="FILE", help="default: stdout")
+    parser.add_argument("--beam", type=int, metavar="N", help="default: 5")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="sentences decoded together")
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _score(parser: _Parser) -> None:
+    parser.add_argument("hypotheses", nargs="+", metavar="HYP", help="files of translations")
+    parser.add_argument("--ref", required=True, metavar="FILE")
+    parser.add_argument("--lang", required=True, help="the language of the translations")
+    parser.add_argument(
+        "--tokenizer",
+        choices=["13a", "ja-mecab", "zh", "char", "intl", "none"],
+        help="default: by language",
+    )
+    parser.add_argument("--json", action="store_true", help="print a list with an object per file")
+
+
+_COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
+    "demo": ("run the whole pipeline on a small synthetic corpus", _demo),
+    "prepare": ("turn text into a vocabulary and shuffled shards", _prepare),
+    "show": ("print a prepared corpus's pairs: source TAB target", _show),
+    "extract": ("print a Wikipedia dump's sentences, one a line", _extract),
+    "train": ("train a model, or resume its run", _train),
+    "translate": ("translate lines of text", _translate),
+    "score": ("give the BLEU and chrF of translations", _score),
+}
+
+
+def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]:
+    # The deepspeed launcher puts this before the command; the environment says the same.
+    name, *rest = [
+        word for word in arguments if not word.startswith(("--local_rank=", "--local-rank="))
+    ] or ["--help"]
+    if name.startswith("-"):
+        overview = _Parser(
+            prog="dstrain",
+            usage="dstrain COMMAND [--help] ...",
+            description="Train, translate and score translation models with DeepSpeed.\n\ncommands:\n"
+            + "\n".join(f"  {command:<11}{purpose}" for command, (purpose, _) in _COMMANDS.items()),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        overview.add_argument("--version", action="version", version=f"dstrain {__version__}")
+        overview.parse_args([name])
+    if name not in _COMMANDS:
+        raise UserError(f"Unknown command {name!r}. {nearest_name_hint(name, _COMMANDS)}")
+    purpose, add_flags = _COMMANDS[name]
+    parser = _Parser(
+        prog=f"dstrain {name}",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    add_flags(parser)
+    return getattr(commands, name), vars(parser.parse_intermixed_args(rest))

@@ -1,0 +1,36 @@
+"""The entry point: it picks the command and turns failures into one message and a status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from dstrain.cli.arguments import parse
+from dstrain.errors import UserError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        run, options = parse(sys.argv[1:] if arguments is None else arguments)
+        run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; keep Python from complaining at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (UserError, OSError) as error:
+        if not getattr(error, "is_reported_elsewhere", False):
+            print(f"dstrain: {_describe(error)}", file=sys.stderr)
+        return getattr(error, "exit_status", UserError.exit_status)
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError):
+        problem = (
+            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        )
+        return f"{problem}. Check the path, its permissions and the free space, then run the same command again."
+    return str(error)

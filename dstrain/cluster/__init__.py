@@ -1,0 +1,1 @@
+"""Starting ranks, and the signals that stop them."""

@@ -1,0 +1,90 @@
+"""`--nproc`: several ranks on this machine, which start, fail and die together."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from dstrain.cluster.signals import on_stop_signals
+from dstrain.variables import STARTED_AT, STORE_FILE
+
+
+_LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch.distributed.run"}
+# Once a rank has failed, the others get this long to say why and leave.
+_GRACE_SECONDS = 5.0
+
+
+def run_ranks(arguments: Sequence[str], count: int, started_at: float) -> int:
+    """Run `dstrain ARGUMENTS` as `count` ranks. Returns the status of the first to fail, or 0."""
+    with tempfile.TemporaryDirectory(prefix="dstrain-") as folder:
+        shared = {
+            "WORLD_SIZE": str(count),
+            STORE_FILE: str(Path(folder) / "store"),
+            STARTED_AT: repr(started_at),
+        }
+        ranks = [
+            subprocess.Popen(
+                [sys.executable, "-m", "dstrain", *arguments],
+                env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                # Their own group, so that Ctrl-C reaches each once, through this process.
+                process_group=0,
+            )
+            for rank in range(count)
+        ]
+
+        def forward(number: int) -> None:
+            for rank in ranks:
+                rank.send_signal(number)
+
+        try:
+            with on_stop_signals(forward):
+                return _first_failure(ranks)
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.communicate()
+
+
+def _first_failure(ranks: list[subprocess.Popen[bytes]]) -> int:
+    failure, deadline = 0, float("inf")
+    while True:
+        statuses = [rank.poll() for rank in ranks]
+        if not failure and any(statuses):
+            failure, deadline = min(filter(None, statuses)), time.monotonic() + _GRACE_SECONDS
+        if None not in statuses or time.monotonic() > deadline:
+            return failure
+        time.sleep(0.05)
+
+
+def exit_with_parent() -> None:
+    """In a rank that `run_ranks` started: if that process is killed, its pipe closes."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    if STORE_FILE in os.environ:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def command_start_time() -> float:
+    """When the user's command began, counting the launcher that started this rank."""
+    if STARTED_AT in os.environ:
+        return float(os.environ[STARTED_AT])
+    process = psutil.Process()
+    for parent in process.parents() if "RANK" in os.environ else []:
+        try:
+            if not _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:4]}:
+                break
+        except psutil.Error:
+            break
+        process = parent
+    return float(process.create_time())

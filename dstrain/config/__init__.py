@@ -1,0 +1,1 @@
+"""Typed settings, and the recipes and DeepSpeed files that ship with dstrain."""

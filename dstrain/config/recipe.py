@@ -1,0 +1,93 @@
+"""Reading a recipe: YAML, what it extends, and `key=value` overrides."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from dstrain.config.schema import Recipe
+from dstrain.config.shipped import find_file
+from dstrain.errors import UserError, nearest_name_hint
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets a repeated key silently replace the first, a whole section included."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    overrides = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals:
+            raise UserError(f"Unexpected argument {argument!r}. Write settings as key=value.")
+        # Plain values stay strings for the schema to convert: YAML reads `no` and `010` oddly.
+        is_structured = text in ("null", "None") or text.startswith("[")
+        try:
+            overrides[key] = yaml.safe_load(text.replace("None", "null")) if is_structured else text
+        except yaml.YAMLError as error:
+            raise UserError(f"Cannot read {argument!r}. Write a list as key=[a,b].") from error
+    return overrides
+
+
+def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    values = _read(find_file(name, "recipe", "recipes", ".yaml"), ())
+    values |= _checked_keys(flatten(overrides or {}), "")
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, field = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[field] = value
+    try:
+        return Recipe.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "value_error":
+            raise UserError(f"{problem['ctx']['error']}.") from error
+        key = ".".join(map(str, problem["loc"][:2]))
+        raise UserError(f"{key}={values.get(key)!r} is not valid: {problem['msg']}.") from error
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise UserError(f"{path} extends itself. Remove the cycle.")
+    try:
+        with path.open("rb") as stream:
+            content = yaml.load(stream, _Loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is not a recipe. It must hold `key: value` lines.")
+    inherited = {}
+    if parent := content.pop("extends", None):
+        parent_path = find_file(str(parent), "recipe", "recipes", ".yaml", path.parent)
+        inherited = _read(parent_path, (*children, path.resolve()))
+    return inherited | _checked_keys(flatten(content), f" in {path}")
+
+
+def _checked_keys(values: dict[str, Any], where: str) -> dict[str, Any]:
+    known = flatten(Recipe().model_dump())
+    for key in values:
+        if key not in known:
+            same_field = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+            hint = nearest_name_hint(key, same_field or known)
+            raise UserError(f"Unknown key {key}{where}. {hint}")
+    return values

@@ -1,0 +1,133 @@
+"""Every recipe key, with its type and default. docs/recipes.md explains them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class ModelSettings(Settings):
+    """Stored with every model, so a default here can never change; recipes override them."""
+
+    width: PositiveInt = 512
+    heads: PositiveInt = 8
+    feed_forward_width: PositiveInt = 2048
+    encoder_layers: PositiveInt = 6
+    decoder_layers: NonNegativeInt = 6
+    activation: Literal["relu", "gelu", "swiglu"] = "relu"
+    norm_position: Literal["pre", "post"] = "pre"
+    norm_eps: PositiveFloat = 1e-5
+    qk_norm: bool = False
+    bias: bool = False
+    output_bias: bool = False
+    positions: Literal["rotary", "learned", "sinusoidal"] = "rotary"
+    max_positions: Annotated[int, Field(ge=8, le=65536)] = 1024
+    scale_embeddings: bool = True
+    embedding_norm: bool = False
+    share_embeddings: bool = True
+    language_embeddings: bool = False
+    source_start_token: bool = False
+    causal_decoder: bool = True
+    length_head: bool = False
+    init: Literal["zero_output", "xavier", "xlm", "bert"] = "zero_output"
+    dropout: Fraction = 0.0
+    attention_dropout: bool = False
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(
+                f"model.width ({self.width}) must be a multiple of twice model.heads ({self.heads})"
+            )
+        return self
+
+
+class ObjectiveSettings(Settings):
+    name: Literal["translation"] = "translation"
+    label_smoothing: Fraction = 0.1
+
+
+class OptimizerSettings(Settings):
+    name: Literal["muon", "adam"] = "muon"
+    lr: PositiveFloat = 4e-3
+    betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    eps: PositiveFloat = 1e-8
+    momentum: Fraction = 0.95
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 1.0
+
+
+class ScheduleSettings(Settings):
+    name: Literal["linear_decay", "inverse_sqrt", "constant"] = "linear_decay"
+    warmup_steps: NonNegativeInt = 40
+    initial_lr: NonNegativeFloat = 0.0
+    decay_fraction: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+
+class TrainSettings(Settings):
+    max_steps: PositiveInt | None = None
+    max_epochs: PositiveFloat | None = None
+    max_minutes: PositiveFloat | None = None
+    default_epochs: PositiveFloat = 10
+    tokens_per_update: Annotated[int, Field(ge=1, le=1 << 24)] = 4096
+    micro_batch_tokens: PositiveInt | None = None
+    activation_checkpointing: bool = False
+    max_skipped_steps: PositiveInt = 25
+
+    @property
+    def epoch_limit(self) -> float | None:
+        if self.max_steps or self.max_minutes or self.max_epochs:
+            return self.max_epochs
+        return self.default_epochs
+
+
+class ValidSettings(Settings):
+    every_steps: NonNegativeInt = 1000
+    metric: Literal["bleu", "loss"] = "bleu"
+    patience: NonNegativeInt = 0
+    beam: PositiveInt = 1
+
+
+class CheckpointSettings(Settings):
+    every_steps: NonNegativeInt = 0
+    every_minutes: NonNegativeFloat = 10
+    keep: PositiveInt = 2
+
+
+class LogSettings(Settings):
+    every_steps: PositiveInt = 10
+
+
+class TrackingSettings(Settings):
+    mlflow: bool = True
+    experiment: Annotated[str, Field(min_length=1, max_length=250)] = "dstrain"
+    price_per_device_hour: NonNegativeFloat = 0.0
+
+
+class Recipe(Settings):
+    seed: Annotated[int, Field(ge=0, lt=1 << 63)] = 1
+    model: ModelSettings = ModelSettings()
+    objective: ObjectiveSettings = ObjectiveSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    train: TrainSettings = TrainSettings()
+    valid: ValidSettings = ValidSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log: LogSettings = LogSettings()
+    tracking: TrackingSettings = TrackingSettings()

@@ -1,0 +1,1 @@
+"""Vocabulary, shards, the ordered stream and packing."""

@@ -1,0 +1,35 @@
+"""Which training pairs are dropped. Lengths are in pieces, which compare across scripts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dstrain.errors import UserError
+
+# In shorter sentences a lopsided pair is often right: one word for a whole phrase.
+RATIO_FROM_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A limit of 0 turns that filter off."""
+
+    keep_empty: bool = False
+    keep_repeats: bool = False
+    max_length: int = 256
+    max_ratio: float = 3.0
+
+    def __post_init__(self) -> None:
+        if self.max_length < 0:
+            raise UserError("--max-length must be a number of pieces, or 0 for no limit.")
+        if not (self.max_ratio == 0 or self.max_ratio >= 1):
+            raise UserError("--max-ratio must be 1 or more, or 0 for no limit.")
+
+    def by_length(self, source: np.ndarray, target: np.ndarray) -> dict[str, np.ndarray]:
+        """For each reason, a mask of the pairs that it drops. No pair has two reasons."""
+        shorter, longer = np.minimum(source, target), np.maximum(source, target)
+        too_long = longer > (self.max_length or np.inf)
+        lopsided = (
+            (longer >= RATIO_FROM_LENGTH) & (shorter > 0) & (longer > self.max_ratio * shorter)
+        )
+        return {"too_long": too_long, "bad_ratio": lopsided & ~too_long & (self.max_ratio > 0)}

@@ -1,0 +1,63 @@
+"""The format of a prepared corpus's manifest. docs/formats.md describes it."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+FORMAT = 1
+MANIFEST_NAME = "manifest.json"
+
+
+def mono_split(language: str) -> str:
+    return f"mono.{language}"
+
+
+def mono_dev_split(language: str) -> str:
+    return f"mono-dev.{language}"
+
+
+class BlockEntry(NamedTuple):
+    shard: int
+    offset: int
+    size: int
+    sentences: int
+    crc32: int
+
+
+class ShardEntry(BaseModel):
+    name: str
+    size: int
+
+
+class VocabularyEntry(BaseModel):
+    name: str
+    size: int
+    fingerprint: str
+
+
+class SplitEntry(BaseModel):
+    """`languages`, `tokens` and `longest` have a value per side; EOS is not stored or counted."""
+
+    languages: list[str]
+    sentences: int
+    tokens: list[int]
+    longest: list[int]
+    shards: list[ShardEntry]
+    blocks: list[BlockEntry]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    input_fingerprint: str
+    languages: list[str]
+    vocabularies: dict[str, VocabularyEntry]
+    splits: dict[str, SplitEntry]
+    settings: dict[str, Any]
+    counts: dict[str, dict[str, int]]
+    conventions: dict[str, list[str]]
+
+    def fingerprint(self, split: str) -> str:
+        """Equal for the same tokens in the same order, wherever the corpus lies."""
+        checksums = [block.crc32 for block in self.splits[split].blocks]
+        return hashlib.sha256(repr(checksums).encode()).hexdigest()[:16]

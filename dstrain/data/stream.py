@@ -1,0 +1,115 @@
+"""The endless, ordered stream of packed rows.
+
+Each epoch permutes the blocks and cuts that sequence of sentences into one stretch per lane. A
+lane packs its stretch a pool at a time and gives one row to every update. Lanes depend on the
+recipe alone, so the seed and the step decide an update's data, however lanes are dealt to ranks.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dstrain.data.packing import RowShape, pack
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentences import Block, empty_block, join_blocks, slice_block, take_from_block
+from dstrain.seeds import Purpose
+
+# The last row of a pool is partly empty, so more rows per pool mean less padding.
+_POOL_ROWS = 192
+
+
+class Cursor(NamedTuple):
+    """A lane's next row. Saving these lets a run resume without replaying anything."""
+
+    epoch: int = 0
+    pool: int = 0
+    row: int = 0
+
+
+class PackedRows:
+    """A block's sentences, sorted into rows."""
+
+    def __init__(
+        self, block: Block, framing: tuple[int, ...], shape: RowShape, rng: np.random.Generator
+    ) -> None:
+        lengths = np.stack([side.lengths for side in block], axis=1) + framing
+        rows = pack(lengths, shape.capacities, rng)
+        self._block = take_from_block(block, np.argsort(rows, kind="stable"))
+        self._bounds = [0, *np.cumsum(np.bincount(rows)).tolist()]
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, row: int) -> Block:
+        return slice_block(self._block, self._bounds[row], self._bounds[row + 1])
+
+
+class RowStream:
+    """`framing` is the number of tokens that the objective adds to each side of a sentence."""
+
+    def __init__(
+        self,
+        corpus: PreparedCorpus,
+        split: str,
+        framing: tuple[int, ...],
+        shape: RowShape,
+        seed: int,
+        cursors: Mapping[int, Cursor],
+    ) -> None:
+        self.cursors = dict(cursors)
+        self._corpus, self._split, self._entry = corpus, split, corpus.split(split)
+        self._framing, self._shape, self._seed = framing, shape, seed
+        tokens = sum(self._entry.tokens) + sum(framing) * self._entry.sentences
+        self._pools_per_lane = max(1, tokens // (shape.rows * sum(shape.capacities) * _POOL_ROWS))
+        self._block_sizes = np.array([block.sentences for block in self._entry.blocks])
+        self._pools: dict[int, PackedRows] = {}
+        self._last_blocks: dict[int, tuple[int, Block]] = {}
+        self._epoch_order: Callable[[int], tuple[np.ndarray, np.ndarray]] = lru_cache(4)(
+            self._permute_blocks
+        )
+
+    def next_rows(self) -> dict[int, Block]:
+        """This update's row from each of the lanes in `cursors`."""
+        return {lane: self._next_row(lane) for lane in self.cursors}
+
+    def _next_row(self, lane: int) -> Block:
+        epoch, pool, row = self.cursors[lane]
+        if lane not in self._pools:
+            rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])
+            block = self._read_pool(lane, epoch, pool)
+            self._pools[lane] = PackedRows(block, self._framing, self._shape, rng)
+        rows = self._pools[lane]
+        if row + 1 < len(rows):
+            self.cursors[lane] = Cursor(epoch, pool, row + 1)
+        else:
+            del self._pools[lane]
+            is_last = pool + 1 == self._pools_per_lane
+            self.cursors[lane] = Cursor(epoch + 1) if is_last else Cursor(epoch, pool + 1)
+        return rows[row] if len(rows) else empty_block(len(self._framing))
+
+    def _permute_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        order = np.random.default_rng([self._seed, Purpose.BLOCK_ORDER, epoch]).permutation(
+            len(self._block_sizes)
+        )
+        return order, np.concatenate([[0], np.cumsum(self._block_sizes[order])])
+
+    def _read_pool(self, lane: int, epoch: int, pool: int) -> Block:
+        order, bounds = self._epoch_order(epoch)
+        pools = self._shape.rows * self._pools_per_lane
+        number = lane * self._pools_per_lane + pool
+        start, stop = (self._entry.sentences * edge // pools for edge in (number, number + 1))
+        parts = [empty_block(len(self._framing))]
+        for place in _overlapping(bounds, start, stop):
+            index, first = int(order[place]), int(bounds[place])
+            # A lane's next pool begins in the block where this one ends.
+            if self._last_blocks.get(lane, (None,))[0] != index:
+                self._last_blocks[lane] = index, self._corpus.read_block(self._split, index)
+            block = self._last_blocks[lane][1]
+            parts.append(slice_block(block, max(0, start - first), stop - first))
+        return join_blocks(parts)
+
+
+def _overlapping(bounds: np.ndarray, start: int, stop: int) -> Iterable[int]:
+    return range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop))

@@ -1,0 +1,81 @@
+"""A lossless SentencePiece vocabulary: decoding an encoded line gives the line back."""
+
+import hashlib
+import io
+import re
+from collections.abc import Sequence
+
+import sentencepiece
+
+from dstrain.data.sentences import EOS, PAD, UNKNOWN, Sentences
+from dstrain.errors import UserError
+from dstrain.languages import has_spaced_words
+
+MAX_SIZE = 1 << 20
+
+# SentencePiece turns its own space mark into a space. No line holds LF, so LF stands in for it.
+_SPACE_MARK, _STAND_IN = "\u2581", "\n"
+# Scores are summed per thread, so a fixed count gives the same pieces on every machine.
+_TRAINING_THREADS = 16
+
+
+class Vocabulary:
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self.fingerprint = fingerprint(model)
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    def __len__(self) -> int:
+        return int(self._processor.get_piece_size())
+
+    def encode(self, lines: Sequence[str]) -> Sentences:
+        escaped = [line.replace(_SPACE_MARK, _STAND_IN) for line in lines]
+        return Sentences.from_lists(self._processor.encode(escaped, num_threads=1))
+
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        decode = self._processor.decode
+        return [decode(list(ids)).replace(_STAND_IN, _SPACE_MARK) for ids in sentences]
+
+
+def fingerprint(model: bytes) -> str:
+    return hashlib.sha256(model).hexdigest()[:16]
+
+
+def load_vocabulary(model: bytes, expected_fingerprint: str, name: str) -> Vocabulary:
+    if fingerprint(model) != expected_fingerprint:
+        raise UserError(f"{name} is altered or cut short. Restore it from the original.")
+    return Vocabulary(model)
+
+
+def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) -> Vocabulary:
+    """From a sample of lines per language. Too little text gives fewer pieces than `size`."""
+    # A leading space lets a first word share its pieces; unspaced text would only lose a token.
+    has_words = any(map(has_spaced_words, texts))
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(line.replace(_SPACE_MARK, " ") for lines in texts for line in lines),
+            model_writer=model,
+            model_type=algorithm,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            byte_fallback=True,
+            add_dummy_prefix=has_words,
+            pad_id=PAD,
+            unk_id=UNKNOWN,
+            eos_id=EOS,
+            bos_id=-1,
+            control_symbols=["<mask>"],
+            num_threads=_TRAINING_THREADS,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise UserError(
+                f"{size} pieces cannot hold this corpus's characters. "
+                f"Use --vocab-size {needed[1]} or more."
+            ) from error
+        raise UserError(f"SentencePiece cannot learn from this text: {error}") from error
+    return Vocabulary(model.getvalue())

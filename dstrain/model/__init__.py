@@ -1,0 +1,1 @@
+"""One Transformer, its options, and its stored form."""

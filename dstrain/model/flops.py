@@ -1,0 +1,26 @@
+"""The arithmetic that a forward pass needs: matrix products on real tokens only."""
+
+import numpy as np
+
+from dstrain.config.schema import ModelSettings
+
+
+def forward_flops(
+    settings: ModelSettings,
+    source_lengths: np.ndarray,
+    target_lengths: np.ndarray | None,
+    logits: int,
+) -> float:
+    width = settings.width
+    matrices = 3 if settings.activation == "swiglu" else 2
+    per_token = 4 * width**2 + matrices * width * settings.feed_forward_width
+
+    def layer(lengths: np.ndarray) -> float:
+        return float(per_token * lengths.sum() + 2 * width * (lengths @ lengths))
+
+    products = settings.encoder_layers * layer(source_lengths) + logits * width
+    if target_lengths is not None:
+        cross = 2 * width**2 * (source_lengths.sum() + target_lengths.sum())
+        cross += 2 * width * (source_lengths @ target_lengths)
+        products += settings.decoder_layers * (layer(target_lengths) + float(cross))
+    return 2 * products

@@ -1,0 +1,44 @@
+"""The starting weights of each architecture."""
+
+import torch
+from torch import nn
+
+from dstrain.data.sentences import PAD
+from dstrain.model.transformer import Transformer
+
+
+@torch.no_grad()
+def initialise(model: Transformer, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    scheme, width = model.settings.init, model.settings.width
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Embedding):
+            std = 0.02 if scheme == "bert" else width**-0.5
+            module.weight.normal_(std=std, generator=generator)
+            if name.endswith("tokens"):
+                module.weight[PAD] = 0
+        elif isinstance(module, nn.Linear):
+            _initialise_linear(module, name.rpartition(".")[2], scheme, generator)
+
+
+def _initialise_linear(
+    linear: nn.Linear, role: str, scheme: str, generator: torch.Generator
+) -> None:
+    bound = linear.in_features**-0.5
+    is_projection = role in ("query_key_value", "query", "key_value")
+    if scheme == "xlm":
+        linear.weight.uniform_(-bound, bound, generator=generator)
+    elif scheme == "xavier" or (scheme == "bert" and is_projection):
+        # Cross-attention's projections are parts of one matrix in the original models.
+        outputs = 3 * linear.in_features if is_projection else linear.out_features
+        limit = (6 / (linear.in_features + outputs)) ** 0.5
+        linear.weight.uniform_(-limit, limit, generator=generator)
+    elif scheme == "bert":
+        linear.weight.normal_(std=0.02, generator=generator)
+    elif role == "output":
+        linear.weight.zero_()
+    else:
+        linear.weight.normal_(std=bound, generator=generator)
+    if linear.bias is not None:
+        spread = bound if scheme == "xlm" else 0.0
+        linear.bias.uniform_(-spread, spread, generator=generator)

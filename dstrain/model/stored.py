@@ -1,0 +1,116 @@
+"""A model folder: weights, settings and vocabularies. docs/formats.md describes it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from dstrain.config.schema import ModelSettings
+from dstrain.data.manifest import VocabularyEntry
+from dstrain.data.vocabulary import Vocabulary, load_vocabulary
+from dstrain.errors import UserError
+from dstrain.files import read_versioned, staged, write_json
+from dstrain.model.transformer import Transformer
+
+FORMAT = 1
+CONFIG_NAME, WEIGHTS_NAME = "config.json", "model.safetensors"
+
+
+class ModelConfig(BaseModel):
+    format: int = FORMAT
+    objective: str
+    model: ModelSettings
+    # Source then target, or the languages that a language model has seen.
+    languages: list[str]
+    vocabularies: dict[str, VocabularyEntry]
+    # Longer input is split. The ratio of target to source tokens scales the limit on output.
+    max_source_tokens: int
+    length_ratio: float
+
+    def build(self) -> Transformer:
+        """The model, with weights still to be initialised or loaded."""
+        entries = (self.vocabularies[language] for language in self.languages)
+        sizes = {entry.fingerprint: entry.size for entry in entries}
+        return Transformer(self.model, list(sizes.values()), len(self.languages))
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    config: ModelConfig
+    transformer: Transformer
+    vocabularies: dict[str, Vocabulary]
+
+    def save(self, folder: Path, provenance: dict[str, Any]) -> None:
+        """Create `folder`, or replace its weights; either is atomic."""
+        if not folder.exists():
+            with staged(folder) as staging:
+                staging.mkdir()
+                for language, entry in self.config.vocabularies.items():
+                    with staged(staging / entry.name) as path:
+                        path.write_bytes(self.vocabularies[language].model)
+                write_json(staging / CONFIG_NAME, self.config.model_dump())
+                self.save(staging, provenance)
+            return
+        with staged(folder / WEIGHTS_NAME) as path:
+            save_tensors(
+                self.transformer.state_dict(), path, {"provenance": json.dumps(provenance)}
+            )
+
+    @staticmethod
+    def load(path: str | Path) -> "StoredModel":
+        """From a model folder, or from the run folder that holds one."""
+        folder = find_model_folder(Path(path))
+        try:
+            config = ModelConfig.model_validate(read_versioned(folder / CONFIG_NAME, FORMAT))
+            vocabularies = {
+                language: load_vocabulary(
+                    (folder / entry.name).read_bytes(), entry.fingerprint, str(folder / entry.name)
+                )
+                for language, entry in config.vocabularies.items()
+            }
+            transformer = config.build()
+            transformer.load_state_dict(load_file(folder / WEIGHTS_NAME))
+        except (FileNotFoundError, ValidationError, SafetensorError, RuntimeError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise UserError(
+                f"The model in {folder} is damaged ({reason}). Copy it again."
+            ) from error
+        return StoredModel(config, transformer.eval(), vocabularies)
+
+
+def find_model_folder(path: Path) -> Path:
+    for folder in (path / "model", path):
+        if (folder / CONFIG_NAME).is_file():
+            return folder
+    raise UserError(
+        f"{path} holds no model. Give a run folder that has passed its first validation, "
+        "or a copy of its model/ folder."
+    )
+
+
+def read_provenance(folder: Path) -> dict[str, Any] | None:
+    """The step and scores that `save` was given, or None if no whole model is there."""
+    try:
+        with safe_open(folder / WEIGHTS_NAME, "pt") as weights:
+            provenance: dict[str, Any] = json.loads(weights.metadata()["provenance"])
+            return provenance
+    except (FileNotFoundError, SafetensorError):
+        return None
+
+
+def save_tensors(
+    tensors: dict[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
+    # safetensors writes through a private temporary file; keep the mode that a new file gets.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(tensors, path, metadata)
+    except SafetensorError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
+    path.chmod(mode)

@@ -1,0 +1,144 @@
+"""The one Transformer: an encoder, and a decoder unless it is a language model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from dstrain.config.schema import ModelSettings
+from dstrain.model.attention import Attend, Packed, PackedAttention
+from dstrain.model.layers import Layer, Memory, make_norm, position_angles
+
+
+class Stack(nn.Module):
+    """Everything in an encoder or decoder but the token table, which the two may share."""
+
+    def __init__(self, settings: ModelSettings, languages: int, is_decoder: bool) -> None:
+        super().__init__()
+        self.settings = settings
+        self.recomputes_activations = False
+        if settings.positions == "learned":
+            self.positions = nn.Embedding(settings.max_positions, settings.width)
+        if settings.language_embeddings:
+            self.languages = nn.Embedding(languages, settings.width)
+        self.embedding_norm = make_norm(settings) if settings.embedding_norm else nn.Identity()
+        self.dropout = nn.Dropout(settings.dropout)
+        depth = settings.decoder_layers if is_decoder else settings.encoder_layers
+        self.layers = nn.ModuleList(Layer(settings, is_decoder) for _ in range(depth))
+        self.final_norm = make_norm(settings) if settings.norm_position == "pre" else nn.Identity()
+
+    def embed(self, vectors: Tensor, text: Packed) -> Tensor:
+        settings = self.settings
+        if settings.scale_embeddings:
+            vectors = vectors * settings.width**0.5
+        if settings.positions == "learned":
+            vectors = vectors + self.positions(text.positions)
+        elif settings.positions == "sinusoidal":
+            angles = position_angles(text.positions, settings.width)
+            vectors = vectors + torch.cat([angles.sin(), angles.cos()], -1).to(vectors.dtype)
+        if settings.language_embeddings:
+            vectors = vectors + self.languages(text.languages)
+        return self.dropout(self.embedding_norm(vectors))
+
+    def forward(
+        self,
+        hidden: Tensor,
+        positions: Tensor,
+        attends: Sequence[Attend],
+        memories: Sequence[Memory | None],
+    ) -> Tensor:
+        phases = None
+        if self.settings.positions == "rotary":
+            angles = position_angles(positions, self.settings.width // self.settings.heads)
+            phases = torch.polar(torch.ones_like(angles), angles)[:, None]
+        for layer, attend, memory in zip(self.layers, attends, memories, strict=True):
+            if self.recomputes_activations and self.training:
+                hidden = checkpoint(layer, hidden, phases, attend, memory, use_reentrant=False)
+            else:
+                hidden = layer(hidden, phases, attend, memory)
+        return self.final_norm(hidden)
+
+    def attention(self, queries: Packed, keys: Packed, causal: bool) -> Attend:
+        drops = self.training and self.settings.attention_dropout
+        return PackedAttention(queries, keys, causal, self.settings.dropout if drops else 0.0)
+
+    def run_packed(
+        self, hidden: Tensor, text: Packed, causal: bool, memories: Sequence[Memory] | None = None
+    ) -> Tensor:
+        attends = [self.attention(text, text, causal)] * len(self.layers)
+        return self(hidden, text.positions, attends, memories or [None] * len(self.layers))
+
+
+class Transformer(nn.Module):
+    """`vocabulary_sizes` has one entry if source and target share a vocabulary, else two."""
+
+    def __init__(
+        self, settings: ModelSettings, vocabulary_sizes: Sequence[int], languages: int = 2
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.tokens = nn.Embedding(vocabulary_sizes[0], settings.width)
+        self.encoder = Stack(settings, languages, is_decoder=False)
+        self.decoder_tokens: nn.Embedding | None = None
+        if settings.decoder_layers:
+            self.decoder = Stack(settings, languages, is_decoder=True)
+            if len(vocabulary_sizes) > 1 or not settings.share_embeddings:
+                self.decoder_tokens = nn.Embedding(vocabulary_sizes[-1], settings.width)
+        self.output_bias = (
+            nn.Parameter(torch.zeros(vocabulary_sizes[-1])) if settings.output_bias else None
+        )
+        if settings.length_head:
+            self.lengths = nn.Embedding(settings.max_positions, settings.width)
+
+    @property
+    def output_tokens(self) -> nn.Embedding:
+        """The table that embeds the last stack's input and, transposed, gives its logits."""
+        return self.tokens if self.decoder_tokens is None else self.decoder_tokens
+
+    def recompute_activations(self, enabled: bool) -> None:
+        for stack in self.children():
+            if isinstance(stack, Stack):
+                stack.recomputes_activations = enabled
+
+    def encode(self, text: Packed, causal: bool = False) -> Tensor:
+        return self.encoder.run_packed(
+            self.encoder.embed(self.tokens(text.tokens), text), text, causal
+        )
+
+    def encode_with_length(self, source: Packed) -> tuple[Tensor, Tensor]:
+        """Mask-Predict's encoder: the source's states, and logits over target lengths.
+
+        Row 0 of the length table precedes each sentence, with no position, and is then removed.
+        """
+        starts = np.cumsum(source.lengths) - source.lengths
+        order = np.insert(np.arange(len(source.tokens)), starts, len(source.tokens))
+        is_added = order == len(source.tokens)
+        index, added, kept = (
+            torch.from_numpy(array).to(source.tokens.device)
+            for array in (order, np.flatnonzero(is_added), np.flatnonzero(~is_added))
+        )
+        embedded = self.encoder.embed(self.tokens(source.tokens), source)
+        hidden = torch.cat([embedded, self.lengths(index.new_zeros(1))])[index]
+        positions = torch.cat([source.positions, index.new_zeros(1)])[index]
+        extended = source._replace(tokens=index, positions=positions, lengths=source.lengths + 1)
+        hidden = self.encoder.run_packed(hidden, extended, causal=False)
+        logits = hidden[added] @ self.lengths.weight.T
+        return hidden[kept], logits.index_fill(1, index.new_zeros(1), -torch.inf)
+
+    def keys_and_values(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [layer.cross_attention.keys_and_values(encoded) for layer in self.decoder.layers]  # type: ignore[union-attr, operator]
+
+    def embed_target(self, target: Packed) -> Tensor:
+        return self.decoder.embed(self.output_tokens(target.tokens), target)
+
+    def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
+        attend = self.decoder.attention(target, source, causal=False)
+        memories = [Memory(key, value, attend) for key, value in self.keys_and_values(encoded)]
+        return self.decoder.run_packed(
+            self.embed_target(target), target, self.settings.causal_decoder, memories
+        )
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return nn.functional.linear(hidden, self.output_tokens.weight, self.output_bias)

@@ -1,0 +1,83 @@
+"""The output layer and its cross-entropy, in chunks: the tokens x vocabulary table never exists."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# A CPU chunk should stay in cache; a GPU chunk should hide its kernel launches.
+_CHUNK_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
+_MIN_CHUNK_ROWS = 256
+
+
+def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
+    return max(_MIN_CHUNK_ROWS, _CHUNK_LOGITS[device.type] // vocabulary_size // 8 * 8)
+
+
+def output_losses(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
+) -> dict[str, Tensor]:
+    """Sums over `labels`: the smoothed `loss`, the plain `nll` and, in evaluation, `correct`."""
+    kind = hidden.device.type
+    if torch.is_autocast_enabled(kind):
+        dtype = torch.get_autocast_dtype(kind)
+        hidden, weight = hidden.to(dtype), weight.to(dtype)
+        bias = None if bias is None else bias.to(dtype)
+    learns = torch.is_grad_enabled()
+    with torch.autocast(kind, enabled=False):
+        loss, nll, correct = _OutputLoss.apply(hidden, weight, bias, labels, smoothing, learns)
+    return {"loss": loss, "nll": nll} | ({} if learns else {"correct": correct})
+
+
+class _OutputLoss(torch.autograd.Function):
+    """Computes gradients during the forward pass, while each chunk's logits are at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        smoothing: float,
+        learns: bool,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        exact = torch.promote_types(hidden.dtype, torch.float32)
+        nll, uniform, correct = (hidden.new_zeros((), dtype=exact) for _ in range(3))
+        hidden_grad = torch.empty_like(hidden)
+        weight_grad = torch.zeros_like(weight, dtype=exact) if learns else None
+        bias_grad = None if bias is None else torch.zeros_like(bias, dtype=exact)
+        rows = chunk_rows(len(weight), hidden.device)
+        for start in range(0, len(labels), rows):
+            chunk = slice(start, start + rows)
+            wanted = labels[chunk, None]
+            logits = torch.nn.functional.linear(hidden[chunk], weight, bias)
+            log_probabilities = logits.log_softmax(-1, dtype=exact)
+            nll -= log_probabilities.gather(1, wanted).sum()
+            if smoothing:
+                uniform -= log_probabilities.sum() / len(weight)
+            if weight_grad is None:
+                correct += (logits.argmax(-1, keepdim=True) == wanted).sum()
+                continue
+            grad = log_probabilities.exp_()
+            if smoothing:
+                grad -= smoothing / len(weight)
+            grad.scatter_add_(1, wanted, grad.new_full(wanted.shape, smoothing - 1))
+            if bias_grad is not None:
+                bias_grad += grad.sum(0)
+            grad = grad.to(hidden.dtype)
+            torch.mm(grad, weight, out=hidden_grad[chunk])
+            if grad.dtype == exact:
+                weight_grad.addmm_(grad.T, hidden[chunk])
+            else:
+                weight_grad += grad.T @ hidden[chunk]
+        ctx.grads = hidden_grad, weight_grad, bias_grad
+        loss = (1 - smoothing) * nll + smoothing * uniform
+        ctx.mark_non_differentiable(nll, correct)
+        return loss, nll, correct
+
+    @staticmethod
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        grads, ctx.grads = ctx.grads, None
+        scaled = (None if grad is None else grad.mul_(output_grads[0]) for grad in grads)
+        return *scaled, None, None, None

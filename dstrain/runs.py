@@ -1,0 +1,71 @@
+"""The run folder: the record of a training run. docs/formats.md describes it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from dstrain.errors import UserError
+from dstrain.files import LOCK_NAME, exclusive, read_versioned, staged, staging_path, write_json
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).absolute()
+        self.model = self.path / "model"
+        self.checkpoints = self.path / "checkpoints"
+        self.metrics_file = self.path / "metrics.jsonl"
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}.json"
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """One of the JSON files `run`, `usage`, `summary` and `mlflow`, if it exists."""
+        path = self._file(name)
+        return read_versioned(path, FORMAT) if path.exists() else None
+
+    def write(self, name: str, content: dict[str, Any]) -> None:
+        write_json(self._file(name), {"format": FORMAT} | content)
+
+    def remove(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one job. A folder that holds anything but a run is refused."""
+        if self.path.exists() and not self._file("run").exists():
+            ours = {LOCK_NAME, staging_path(self._file("run")).name}
+            # A job's log may be redirected into its folder before the job starts.
+            foreign = (
+                entry
+                for entry in os.listdir(self.path)
+                if entry not in ours and not entry.endswith((".log", ".out", ".err"))
+            )
+            if entry := next(foreign, None):
+                raise UserError(
+                    f"{self.path} is not a run folder, and holds {entry}. Give --out a new folder."
+                )
+        with exclusive(self.path):
+            yield
+
+    def append_metrics(self, line: dict[str, Any]) -> None:
+        with self.metrics_file.open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(line, allow_nan=False) + "\n")
+
+    def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The whole lines from byte `offset` on, and the offset after them."""
+        with suppress(FileNotFoundError), self.metrics_file.open("rb") as stream:
+            stream.seek(offset)
+            text, newline, _ = stream.read().rpartition(b"\n")
+            return [json.loads(line) for line in text.splitlines()], offset + len(text + newline)
+        return [], offset
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines of steps that a resumed run will take again."""
+        lines = [json.dumps(line) + "\n" for line in self.read_metrics()[0] if line["step"] <= step]
+        with staged(self.metrics_file) as staging:
+            staging.write_text("".join(lines), "utf-8")

@@ -1,0 +1,1 @@
+"""Throughput, cost, and the MLflow mirror of a run folder."""

@@ -1,0 +1,1 @@
+"""The loop, the DeepSpeed engine, optimisers and checkpoints."""

@@ -1,0 +1,211 @@
+"""From any DeepSpeed JSON file to one that trains correctly.
+
+The file decides how an update is computed: stage, offload, precision, buckets. The recipe decides
+what the update is, so that every file gives the same model.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hjson
+import torch
+
+from dstrain.config.shipped import find_file
+from dstrain.errors import UserError
+from dstrain.hardware import has_native_bf16
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+_RECIPE_KEYS = {
+    "optimizer": "optimizer.*",
+    "scheduler": "schedule.*",
+    "gradient_clipping": "optimizer.clip_norm",
+    "train_batch_size": "train.tokens_per_update",
+    "gradient_accumulation_steps": "train.tokens_per_update",
+    "train_micro_batch_size_per_gpu": "train.micro_batch_tokens",
+    "activation_checkpointing": "train.activation_checkpointing",
+}
+_LOSSY = "it rounds weights, gradients or optimiser state that must stay exact"
+_OTHER_ENGINE = "dstrain trains with data parallelism and its own optimiser"
+_REFUSED = {
+    "bf16.bf16_master_weights_and_grads": _LOSSY,
+    "bf16.bf16_optimizer_states": _LOSSY,
+    "fp16.fp16_master_weights_and_grads": _LOSSY,
+    "zero_optimization.zero_quantized_weights": _LOSSY,
+    "zero_optimization.zero_quantized_gradients": _LOSSY,
+    "zero_optimization.zenflow": _OTHER_ENGINE,
+    "zero_optimization.reflow": _OTHER_ENGINE,
+    "zero_optimization.offload_optimizer.super_offload": _OTHER_ENGINE,
+    "tensor_parallel.autotp_size": _OTHER_ENGINE,
+    "compile.deepcompile": _OTHER_ENGINE,
+    "hybrid_engine.enabled": _OTHER_ENGINE,
+    "autotuning.enabled": _OTHER_ENGINE,
+    "amp.enabled": "it needs Apex; enable bf16 or fp16 instead",
+}
+# DeepSpeed's 5e8 elements exceed our models: nothing would overlap, and buffers would dwarf them.
+_BUCKET_ELEMENTS = 25_000_000
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    name: str
+    config: dict[str, Any]
+    stage: int
+    precision: str
+    offload: list[str]
+    corrections: list[str]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+
+def default_name(device: torch.device) -> str:
+    if has_native_bf16(device):
+        return "zero1_bf16"
+    return "zero1_fp16" if device.type == "cuda" else "zero0_fp32"
+
+
+def load_engine_settings(name: str | Path | None, device: torch.device) -> EngineSettings:
+    path = find_file(name or default_name(device), "DeepSpeed config", "ds_configs", ".json")
+    config = _read(path)
+    corrections = [
+        f"{key} is ignored; the recipe's {recipe_key} applies"
+        for key, recipe_key in _RECIPE_KEYS.items()
+        if _is_explicit(config.pop(key, None))
+    ]
+    try:
+        _resolve_auto_precision(config, device)
+        config = _without_auto(config)
+        for key, reason in _REFUSED.items():
+            if _lookup(config, key):
+                raise UserError(f"{path}: {key} is not supported, as {reason}. Remove it.")
+        zero = config.setdefault("zero_optimization", {})
+        offload = _offloaded(zero, path)
+        precision = _correct_precision(config, path, device, corrections)
+        _correct_reduction(config, corrections)
+    except (AttributeError, TypeError) as error:
+        raise UserError(f"{path}: a section or value has the wrong type ({error}).") from error
+    return EngineSettings(path.stem, config, zero.get("stage", 0), precision, offload, corrections)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        # DeepSpeed reads its files with hjson too, so comments and trailing commas work.
+        config = hjson.loads(path.read_text("utf-8-sig"), object_pairs_hook=dict)
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(config, dict):
+        raise UserError(f"{path} is not a DeepSpeed config: it must hold one JSON object.")
+    if "bfloat16" in config:
+        config["bf16"] = config.pop("bfloat16")
+    if isinstance(config.get("zero_optimization"), bool):
+        config["zero_optimization"] = {"stage": int(config["zero_optimization"])}
+    return config
+
+
+def _lookup(config: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        config = (config or {}).get(key)
+    return config
+
+
+def _is_explicit(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "type" in value or any(map(_is_explicit, value.values()))
+    return value not in (None, "auto")
+
+
+def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_auto(value) if isinstance(value, dict) else value
+        for key, value in section.items()
+        if value not in ("auto", None)
+    }
+
+
+def _resolve_auto_precision(config: dict[str, Any], device: torch.device) -> None:
+    usable = {"bf16": has_native_bf16(device), "fp16": device.type == "cuda"}
+    is_chosen = any(
+        _lookup(config, f"{key}.enabled") is True for key in (*usable, "torch_autocast")
+    )
+    for precision, is_usable in usable.items():
+        if _lookup(config, f"{precision}.enabled") == "auto":
+            config[precision]["enabled"] = is_usable and not is_chosen
+            is_chosen |= is_usable
+
+
+def _offloaded(zero: dict[str, Any], path: Path) -> list[str]:
+    stage = zero.get("stage", 0)
+    if stage not in range(4):
+        raise UserError(f"{path}: zero_optimization.stage must be 0, 1, 2 or 3, not {stage!r}.")
+    offload = []
+    for part, old_key, lowest_stage in (
+        ("optimizer", "cpu_offload", 1),
+        ("param", "cpu_offload_param", 3),
+    ):
+        if zero.pop(old_key, False):
+            zero[f"offload_{part}"] = {"device": "cpu"}
+        section = zero.get(f"offload_{part}", {})
+        if section.get("device", "none") == "none":
+            zero.pop(f"offload_{part}", None)
+            continue
+        key = f"{path}: zero_optimization.offload_{part}"
+        if section["device"] != "cpu" or section.get("ratio", 1) != 1:
+            raise UserError(f'{key} supports only whole offload to "cpu". Change device or ratio.')
+        if stage < lowest_stage:
+            raise UserError(
+                f"{key} needs stage {lowest_stage} or higher. Raise it, or remove the key."
+            )
+        offload.append(part)
+    return offload
+
+
+def _correct_precision(
+    config: dict[str, Any], path: Path, device: torch.device, corrections: list[str]
+) -> str:
+    zero = config["zero_optimization"]
+    native = [name for name in ("bf16", "fp16") if _lookup(config, f"{name}.enabled")]
+    if len(native) > 1:
+        raise UserError(f"{path} enables both bf16 and fp16. Keep one.")
+    if _lookup(config, "torch_autocast.enabled"):
+        if not native and _lookup(config, "torch_autocast.dtype") in ("bfloat16", "bf16"):
+            config["torch_autocast"]["dtype"] = "bfloat16"
+            return "bf16"
+        del config["torch_autocast"]
+        native = native or ["fp16"]
+        config.setdefault(native[0], {})["enabled"] = True
+        corrections.append(f"{native[0]} replaces torch_autocast, which clips scaled gradients")
+    if not native:
+        config.pop("data_types", None)
+        return "fp32"
+    (precision,) = native
+    if (
+        precision == "fp16"
+        and device.type == "cpu"
+        and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    ):
+        raise UserError(f"{path} asks for fp16, which this CPU lacks. Use an fp32 or bf16 config.")
+    if zero.get("stage", 0) == 0:
+        zero["stage"] = 1
+        corrections.append(f"stage 1 replaces stage 0, whose {precision} updates are wrong")
+    if precision == "bf16":
+        if _lookup(config, "data_types.grad_accum_dtype") not in (None, "fp32"):
+            corrections.append("gradients accumulate in fp32, since bf16 loses small ones")
+        config.setdefault("data_types", {})["grad_accum_dtype"] = "fp32"
+        # Without this, stages 1 and 2 apply a NaN gradient.
+        config["bf16"]["check_grad_overflow"] = True
+    return precision
+
+
+def _correct_reduction(config: dict[str, Any], corrections: list[str]) -> None:
+    zero = config["zero_optimization"]
+    if zero.get("stage", 0) < 2 and zero.pop("overlap_comm", False):
+        corrections.append("overlap_comm is off, since stages 0 and 1 reduce once per update")
+    if not zero.pop("compute_grad_norm", True):
+        corrections.append("compute_grad_norm is on, since clipping and skipping need it")
+    if config.pop("gradient_allreduce_op", "mean") != "mean":
+        corrections.append("gradient_allreduce_op is ignored; dstrain scales the loss itself")
+    zero.setdefault("reduce_bucket_size", _BUCKET_ELEMENTS)
+    zero.setdefault("allgather_bucket_size", _BUCKET_ELEMENTS)

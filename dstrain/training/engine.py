@@ -1,0 +1,155 @@
+"""The DeepSpeed engine, behind the few things that the loop asks of it."""
+
+import copy
+import logging
+import math
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from pydantic import ValidationError
+from torch import Tensor
+
+from dstrain.config.schema import OptimizerSettings
+from dstrain.distributed import Ranks
+from dstrain.errors import UserError
+from dstrain.hardware import has_native_bf16
+from dstrain.model.transformer import Transformer
+from dstrain.objectives.base import Batch, Objective
+from dstrain.training.ds_config import EngineSettings
+from dstrain.training.fragments import Fragment, locate_fragments
+from dstrain.training.optimizer import Optimizer
+
+# DeepSpeed measures the gradient norm only when it clips, so "no clipping" is a huge limit.
+_NO_CLIPPING = 1e30
+_LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+
+
+def import_deepspeed() -> ModuleType:
+    # Its autotuner, which dstrain never uses, would spend 1.4 s importing MLflow on every rank.
+    hidden = "mlflow" not in sys.modules
+    if hidden:
+        sys.modules["mlflow"] = None  # type: ignore[assignment]
+    stdout, sys.stdout = sys.stdout, sys.stderr  # Its logger keeps the stream that it finds.
+    try:
+        import deepspeed
+    finally:
+        sys.stdout = stdout
+        if hidden:
+            del sys.modules["mlflow"]
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    # Otherwise joining a process group on a CPU compiles this op, even for one rank.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    module: ModuleType = deepspeed
+    return module
+
+
+class Engine:
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: OptimizerSettings,
+        settings: EngineSettings,
+        ranks: Ranks,
+    ) -> None:
+        self.settings, self._ranks = settings, ranks
+        self.optimizer = Optimizer(objective.model, optimizer)
+        config = copy.deepcopy(settings.config) | {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_accumulation_steps": 1,
+            "managed_gradient_accumulation": False,
+            "gradient_clipping": optimizer.clip_norm or _NO_CLIPPING,
+            "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,
+            "steps_per_print": None,
+            # The timer would synchronise the device at every step.
+            "timers": {"throughput": {"enabled": False}},
+        }
+        deepspeed = import_deepspeed()
+        try:
+            self._engine = deepspeed.initialize(
+                model=objective, optimizer=self.optimizer, config=config
+            )[0]
+        except (
+            ValidationError,
+            AssertionError,
+            ValueError,
+            deepspeed.runtime.config.DeepSpeedConfigError,
+        ) as error:
+            reason = " ".join(str(error).split()).partition(" [type=")[0]
+            raise UserError(f"DeepSpeed refuses the config {settings.name}: {reason}") from error
+        self._engine.train()
+        self._is_replicated = settings.stage == 0
+        self.fragments = locate_fragments(self._engine, self.optimizer.named_groups, ranks.rank)
+        halves = settings.precision != "fp32" and has_native_bf16(ranks.device)
+        self.optimizer.attach(
+            self.fragments, ranks, self._is_replicated, torch.bfloat16 if halves else torch.float32
+        )
+        if self._is_replicated:
+            self.optimizer.has_finite_gradients = lambda: math.isfinite(self.gradient_norm)
+            # With one rank, DeepSpeed would still copy every gradient twice to reduce it.
+            self._engine.enable_backward_allreduce = ranks.size > 1
+
+    def update(
+        self, batches: Sequence[Batch], labels: float, rate: float, seed: Sequence[int]
+    ) -> dict[str, Tensor] | None:
+        """Take one step. Returns this rank's sums, or None if the gradient was not finite."""
+        # DeepSpeed averages over ranks; `labels` is the whole update's count.
+        weight = self._ranks.size / max(labels, 1)
+        sums: dict[str, Tensor] = {}
+        for number, batch in enumerate(batches):
+            entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
+            torch.manual_seed(int(entropy.generate_state(1)[0]))
+            outputs = self._engine(batch.to(self._ranks.device))
+            self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
+            sums = {name: sums.get(name, 0) + value.detach() for name, value in outputs.items()}
+        self.optimizer.rate = rate
+        self._engine.step()
+        if not self._engine.was_step_applied():
+            return None
+        self.optimizer.applied_steps += 1
+        return sums
+
+    @property
+    def gradient_norm(self) -> float:
+        return float(self._engine.get_global_grad_norm())
+
+    @property
+    def loss_scaler_state(self) -> dict[str, float]:
+        scaler = self._dynamic_loss_scaler
+        return {name: getattr(scaler, name) for name in _LOSS_SCALER_STATE} if scaler else {}
+
+    @loss_scaler_state.setter
+    def loss_scaler_state(self, state: dict[str, float]) -> None:
+        if scaler := self._dynamic_loss_scaler:
+            vars(scaler).update(state)
+
+    @property
+    def _dynamic_loss_scaler(self) -> Any:
+        scaler = getattr(self._engine.optimizer, "loss_scaler", None)
+        return scaler if getattr(scaler, "dynamic", False) else None
+
+    def state_of(self, fragment: Fragment) -> dict[str, Tensor]:
+        """Views of a fragment's weights and of each kind of its optimiser state."""
+        tensors = {"weight": fragment.master, **self.optimizer.state[fragment.master]}
+        return {kind: fragment.within(tensor) for kind, tensor in tensors.items()}
+
+    def distinct_fragments(self) -> Sequence[Fragment]:
+        """This rank's share of fragments which, over all ranks, cover each weight once."""
+        fragments = self._ranks.share(self.fragments) if self._is_replicated else self.fragments
+        return [fragment for fragment in fragments if fragment.size]
+
+    @torch.no_grad()
+    def copy_weights_to(self, model: Transformer) -> None:
+        """Fill a plain model on every rank. Decoding with a ZeRO-3 module itself would hang."""
+        weights = dict(model.named_parameters())
+        is_spread = self._ranks.size > 1 and not self._is_replicated
+        for fragment in self.fragments:
+            whole = weights[fragment.name].view(-1).zero_()
+            whole[fragment.start :][: fragment.size] = fragment.within(fragment.master)
+            if is_spread:
+                dist.all_reduce(whole)

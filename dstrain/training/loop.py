@@ -1,0 +1,190 @@
+"""The training loop: it owns time, saving and logging."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dstrain.distributed import Ranks
+from dstrain.errors import RunError
+from dstrain.model.stored import StoredModel, read_provenance
+from dstrain.objectives.base import Counts
+from dstrain.runs import RunFolder
+from dstrain.seeds import Purpose
+from dstrain.tracking.meter import Meter
+from dstrain.tracking.progress import ProgressLine
+from dstrain.tracking.usage import Usage
+from dstrain.training.checkpoints import save_checkpoint
+from dstrain.training.clock import Clock
+from dstrain.training.engine import Engine
+from dstrain.training.feed import Feed, Update
+from dstrain.training.schedule import learning_rate, nearest_limit
+from dstrain.training.state import LoopState, is_better
+from dstrain.training.task import Task
+from dstrain.training.validation import Validator
+
+INTERRUPTED = "interrupted"
+
+
+@dataclass
+class Trainer:
+    task: Task
+    run: RunFolder
+    ranks: Ranks
+    engine: Engine
+    feed: Feed
+    validator: Validator
+    state: LoopState
+    usage: Usage
+    meter: Meter
+    is_interrupted: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self.recipe = self.task.recipe
+        self.clock = Clock(self.recipe, self.usage)
+        self._progress_line = ProgressLine()
+        self._seconds_for_validation = math.inf
+        self._rate = 0.0
+
+    def train(self) -> str:
+        """Train to the end or to a signal, save, and return the reason for stopping."""
+        with self._progress_line:
+            while (reason := self._take_step()) is None:
+                pass
+            if reason != INTERRUPTED:
+                self._log()
+                if self.state.validated_step != self.state.step:
+                    self._validate()
+            self._save()
+        return reason
+
+    def _take_step(self) -> str | None:
+        state, recipe = self.state, self.recipe
+        if 0 < recipe.valid.patience <= state.validations_since_best:
+            return "patience"
+        start = time.monotonic()
+        update = next(self.feed)
+        self.meter.data_wait += time.monotonic() - start
+        counts, time_spent, is_save_due, is_interrupted = self._agree(update)
+        progress, limit = nearest_limit(recipe.train, state.step, self.meter.epochs, time_spent)
+        if progress >= 1:
+            return limit
+        if is_interrupted:
+            return INTERRUPTED
+
+        with self.clock.timing("step"):
+            self._apply(update, counts, progress)
+        self.meter.seconds += time.monotonic() - start
+        self._progress_line.update(state.step, progress)
+        self.usage.save_now_and_then()
+        if state.step % recipe.log.every_steps == 0:
+            self._log()
+        if _is_multiple(state.step, recipe.valid.every_steps):
+            self._validate()
+        if is_save_due or _is_multiple(state.step, recipe.checkpoint.every_steps):
+            self._save()
+        return None
+
+    def _agree(self, update: Update) -> tuple[Counts, float, bool, bool]:
+        """One exchange: the update's counts, rank 0's reading of the clock, and any rank's signal."""
+        counts = np.sum([batch.counts for batch in update.batches], axis=0).tolist()
+        readings = [0.0, 0.0, 0.0]
+        if self.ranks.is_first:
+            dev_size = self.validator.tokens / self.recipe.train.tokens_per_update
+            readings = [
+                self.clock.spent(dev_size),
+                self.clock.seconds_for_validation(),
+                self.clock.is_save_due(),
+            ]
+        *counts, time_spent, self._seconds_for_validation, is_save_due, signals = self.ranks.sum(
+            [*counts, *readings, self.is_interrupted()]
+        )
+        return Counts(*counts), time_spent, bool(is_save_due), bool(signals)
+
+    def _apply(self, update: Update, counts: Counts, progress: float) -> None:
+        state, recipe = self.state, self.recipe
+        state.step += 1
+        state.cursors = update.cursors_after
+        self._rate = learning_rate(recipe.schedule, recipe.optimizer.lr, state.step, progress)
+        seed = [recipe.seed, Purpose.DROPOUT, state.step]
+        sums = self.engine.update(update.batches, counts.labels, self._rate, seed)
+        self.meter.add(counts, sums)
+        state.skipped_steps += sums is None
+        state.skipped_in_a_row = state.skipped_in_a_row + 1 if sums is None else 0
+        if state.skipped_in_a_row >= recipe.train.max_skipped_steps:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        with self.ranks.together():
+            raise RunError(
+                f"The loss or its gradient was not finite in the last {self.state.skipped_in_a_row} steps, up to "
+                f"step {self.state.step}. Any checkpoint and best model are kept. Train into a new folder "
+                "with a lower optimizer.lr, or resume with an fp32 or bf16 config."
+            )
+
+    def _log(self) -> None:
+        line = self.meter.take_line()
+        if line is not None:
+            line |= {"learning_rate": self._rate, "skipped_steps": self.state.skipped_steps}
+            if self._rate and not self.state.skipped_in_a_row:
+                line["gradient_norm"] = self.engine.gradient_norm
+            self._record(line)
+            self._progress_line.show(line)
+
+    def _validate(self) -> None:
+        state, metric = self.state, self.recipe.valid.metric
+        with self.clock.timing("validation"):
+            objective = self.task.new_objective().to(self.ranks.device).eval()
+            self.engine.copy_weights_to(objective.model)
+            model = StoredModel(self.task.model_config, objective.model, self.task.vocabularies)
+            scores = self.validator(objective, model, self._seconds_for_validation)
+            scores = {name: value for name, value in scores.items() if math.isfinite(value)}
+            if state.skipped_in_a_row and "dev_loss" not in scores:
+                self._give_up()
+            state.note_validation(scores, metric)
+            self._record(scores)
+            self._progress_line.show_validation(
+                state.step, scores, state.validations_since_best == 0
+            )
+            with self.ranks.together():
+                # A killed run may have stored a better model than its last checkpoint knows of.
+                if self.ranks.is_first and is_better(
+                    scores, read_provenance(self.run.model), metric
+                ):
+                    model.transformer.cpu()
+                    model.save(self.run.model, {"step": state.step, **scores})
+
+    def _save(self) -> None:
+        # Weights that give no finite gradient must not push out a good checkpoint.
+        if self.state.skipped_in_a_row and not self.engine.loss_scaler_state:
+            return
+        with self.clock.timing("save"):
+            self.meter.fold()
+            cursors: dict[str, dict[int, Any]] = {split: {} for split in self.state.cursors}
+            for share in self.ranks.gather(self.state.cursors):
+                for split, lanes in share.items():
+                    cursors[split] |= lanes
+            state = self.state.model_copy(
+                update={"cursors": cursors, "loss_scaler": self.engine.loss_scaler_state}
+            )
+            content = state.model_dump(mode="json")
+            save_checkpoint(
+                self.run.checkpoints,
+                state.step,
+                content,
+                self.engine,
+                self.ranks,
+                self.recipe.checkpoint.keep,
+            )
+
+    def _record(self, values: dict[str, Any]) -> None:
+        if self.ranks.is_first:
+            line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}
+            self.run.append_metrics(line)
+
+
+def _is_multiple(step: int, interval: int) -> bool:
+    return interval > 0 and step % interval == 0

@@ -1,0 +1,90 @@
+"""Choosing a micro-batch that fits, before step 1. A CPU gives no error to catch when it does not."""
+
+from contextlib import closing
+
+import torch
+from torch import Tensor
+
+from dstrain.config.schema import TrainSettings
+from dstrain.data.packing import RowShape
+from dstrain.distributed import Ranks
+from dstrain.errors import UserError
+from dstrain.hardware import free_memory
+from dstrain.messages import log
+from dstrain.objectives.base import Objective
+from dstrain.objectives.loss import chunk_rows
+from dstrain.training.ds_config import EngineSettings
+from dstrain.training.feed import Feed
+from dstrain.training.task import Task
+
+# Covers gradients of activations, rows with longer sentences, and the allocator's gaps.
+_ACTIVATION_MARGIN = 2.0
+# On a CPU, larger micro-batches take more memory and gain no speed.
+_CPU_MICRO_BATCH_TOKENS = 8192
+
+
+def row_activation_bytes(task: Task, objective: Objective, shape: RowShape) -> int:
+    """What one row's forward pass in fp32 keeps for the backward pass, weights aside."""
+    with closing(Feed(task, objective, shape, range(0, 1, shape.rows), rows_per_batch=1)) as feed:
+        (batch,) = next(feed).batches
+    weights = {weight.untyped_storage().data_ptr() for weight in objective.parameters()}
+    kept: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        objective.hidden_states(batch)
+    return sum(
+        tensor.untyped_storage().nbytes() for key, tensor in kept.items() if key not in weights
+    )
+
+
+def rows_per_micro_batch(
+    objective: Objective,
+    row_bytes: int,
+    shape: RowShape,
+    train: TrainSettings,
+    engine: EngineSettings,
+    ranks: Ranks,
+) -> int:
+    """Call once the engine and its optimiser state exist, so that free memory shows them."""
+    model = objective.model.settings
+    cost = _ACTIVATION_MARGIN * row_bytes * engine.dtype.itemsize / 4
+    if train.activation_checkpointing:
+        # One layer's activations at a time, and each layer's input, which is under a tenth of them.
+        cost *= min(1.0, 2 / (model.encoder_layers + model.decoder_layers) + 0.1)
+    parameters = sum(
+        getattr(weight, "ds_numel", weight.numel()) for weight in objective.parameters()
+    )
+    # Gradients and the optimiser's working copies, then two chunks of logits.
+    fixed = 12 * parameters / (ranks.size if engine.stage >= 2 else 1)
+    vocabulary_size = objective.model.output_tokens.num_embeddings
+    fixed += (
+        10
+        * vocabulary_size
+        * min(chunk_rows(vocabulary_size, ranks.device), shape.rows * shape.widths[-1])
+    )
+    free = min(ranks.gather(free_memory(ranks.device, ranks.on_this_machine)))
+    fitting = int((free - fixed) // cost)
+
+    tokens = train.micro_batch_tokens or (
+        _CPU_MICRO_BATCH_TOKENS if ranks.device.type == "cpu" else None
+    )
+    wanted = -(-shape.rows // ranks.size)
+    if tokens:
+        wanted = min(wanted, max(1, round(tokens / sum(shape.widths))))
+    with ranks.together():
+        if fitting < 1:
+            raise UserError(
+                f"One row needs about {(fixed + cost) / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. Use "
+                "train.activation_checkpointing=true, a higher ZeRO stage on more ranks, or a smaller model."
+            )
+    if fitting < wanted:
+        log.info(
+            "A micro-batch of %d rows does not fit in memory; using %d. The update is the same.",
+            wanted,
+            fitting,
+        )
+    return min(wanted, fitting)

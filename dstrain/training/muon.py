@@ -1,0 +1,107 @@
+"""Muon's orthogonalisation, for matrices whose elements are spread over the ranks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from dstrain.distributed import Ranks
+from dstrain.training.fragments import Fragment
+
+# Newton-Schulz iteration of the quintic a x + b x^3 + c x^5, which lifts singular values to near 1.
+_COEFFICIENTS = [(3.4445, -4.7750, 2.0315)] * 5
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """For a batch [count, rows, columns]: the same singular vectors, with values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20)
+    for a, b, c in _COEFFICIENTS:
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
+    return matrices
+
+
+class MatrixExchange:
+    """Deals whole matrices to ranks, orthogonalises each once, and returns the pieces."""
+
+    def __init__(
+        self, fragments: Sequence[Fragment], ranks: Ranks, replicated: bool, dtype: torch.dtype
+    ) -> None:
+        self._fragments, self._ranks, self._dtype = fragments, ranks, dtype
+        by_cost = sorted(
+            range(len(fragments)),
+            key=lambda index: (fragments[index].whole_size, fragments[index].shape),
+        )
+        self._owned = [by_cost[rank :: ranks.size] for rank in range(ranks.size)]
+        self._spans = ranks.gather([(fragment.start, fragment.size) for fragment in fragments])
+        self._replicated = replicated
+
+    def orthogonalise(self, pieces: list[Tensor]) -> list[Tensor]:
+        """From this rank's piece of each matrix to its piece of each result."""
+        mine = self._owned[self._ranks.rank]
+        if self._replicated or self._ranks.size == 1:
+            whole = {index: pieces[index] for index in mine}
+        else:
+            whole = self._assemble(pieces)
+        results = self._in_batches(whole)
+        if self._ranks.size > 1:
+            results = self._distribute(results)
+        return [results[index] for index in range(len(pieces))]
+
+    def _in_batches(self, whole: dict[int, Tensor]) -> dict[int, Tensor]:
+        by_shape = defaultdict(list)
+        for index in whole:
+            by_shape[self._fragments[index].shape].append(index)
+        results = {}
+        for shape, indices in by_shape.items():
+            batch = torch.stack([whole[index].view(shape) for index in indices])
+            batch = orthogonalise(batch.to(self._ranks.device, self._dtype))
+            results |= dict(zip(indices, batch.flatten(1), strict=True))
+        return results
+
+    def _assemble(self, pieces: list[Tensor]) -> dict[int, Tensor]:
+        mine = self._owned[self._ranks.rank]
+        received = self._swap(
+            [[pieces[index] for index in owned] for owned in self._owned],
+            [[spans[index][1] for index in mine] for spans in self._spans],
+        )
+        # Ranks hold ascending stretches of each matrix.
+        return {
+            index: torch.cat([parts[place] for parts in received])
+            for place, index in enumerate(mine)
+        }
+
+    def _distribute(self, results: dict[int, Tensor]) -> dict[int, Tensor]:
+        mine = self._owned[self._ranks.rank]
+        received = self._swap(
+            [
+                [results[index][spans[index][0] :][: spans[index][1]] for index in mine]
+                for spans in self._spans
+            ],
+            [[self._fragments[index].size for index in owned] for owned in self._owned],
+        )
+        return {
+            index: piece
+            for owned, parts in zip(self._owned, received, strict=True)
+            for index, piece in zip(owned, parts, strict=True)
+        }
+
+    def _swap(
+        self, outgoing: list[list[Tensor]], incoming: list[list[int]]
+    ) -> list[Sequence[Tensor]]:
+        """Send a list of tensors to each rank; receive from each a list of the given sizes."""
+        nothing = torch.empty(0, device=self._ranks.device, dtype=self._dtype)
+        sent = torch.cat([nothing, *(part.to(nothing) for parts in outgoing for part in parts)])
+        totals = [sum(sizes) for sizes in incoming]
+        received = nothing.new_empty(sum(totals))
+        dist.all_to_all_single(received, sent, totals, [sum(map(len, parts)) for parts in outgoing])
+        chunks = received.split(totals)
+        return [
+            chunk.split(sizes) if sizes else ()
+            for chunk, sizes in zip(chunks, incoming, strict=True)
+        ]

@@ -1,0 +1,196 @@
+"""One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dstrain.config.schema import Recipe
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.distributed import Ranks
+from dstrain.errors import Interrupted
+from dstrain.hardware import device_name, keep_freed_memory, matmul_rate
+from dstrain.messages import log
+from dstrain.model.initialisation import initialise
+from dstrain.model.stored import read_provenance
+from dstrain.runs import RunFolder
+from dstrain.tracking.meter import Meter
+from dstrain.tracking.mirror import Mirror
+from dstrain.tracking.provenance import code_versions
+from dstrain.tracking.usage import Usage
+from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
+from dstrain.training.ds_config import EngineSettings, load_engine_settings
+from dstrain.training.engine import Engine
+from dstrain.training.feed import Feed
+from dstrain.training.loop import INTERRUPTED, Trainer
+from dstrain.training.memory import row_activation_bytes, rows_per_micro_batch
+from dstrain.training.record import continue_record
+from dstrain.training.state import LoopState
+from dstrain.training.task import Task
+from dstrain.training.validation import Validator
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe_name: str
+    recipe: Recipe
+    data: str | Path
+    out: str | Path
+    ds_config: str | Path | None
+    started_at: float
+
+
+def run_training(
+    request: Request, ranks: Ranks, is_interrupted: Callable[[], bool]
+) -> dict[str, Any]:
+    """Returns the run's summary."""
+    recipe, run = request.recipe, RunFolder(request.out)
+    mirrors = ranks.is_first and recipe.tracking.mlflow
+    with ExitStack() as cleanup:
+        with ranks.together():
+            task = Task.plan(recipe, PreparedCorpus(request.data))
+            settings = load_engine_settings(request.ds_config, ranks.device)
+            if ranks.is_first:
+                cleanup.enter_context(run.claimed())
+        with ranks.together():
+            record, is_finished = continue_record(run, _describe(request, task, settings, ranks))
+            usage = Usage(
+                run,
+                request.started_at,
+                ranks.size,
+                recipe.tracking.price_per_device_hour,
+                ranks.is_first,
+            )
+        if is_finished:
+            log.info("%s has already finished. Raise a limit to train it further.", run.path)
+            if mirrors:
+                Mirror(run).close("FINISHED")
+            return run.read("summary") or {}
+
+        checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
+        trainer = _assemble(task, settings, checkpoint, run, ranks, usage, is_interrupted)
+        cleanup.callback(trainer.feed.close)
+        with ranks.together():
+            if ranks.is_first:
+                run.write("run", record)
+                run.remove("summary")
+                run.rewind_metrics(trainer.state.step)
+        mirror = Mirror(run) if mirrors else None
+        status = "FAILED"
+        try:
+            reason = trainer.train()
+            if reason == INTERRUPTED:
+                status = "KILLED"
+                with ranks.together():
+                    raise Interrupted(
+                        f"Stopped at step {trainer.state.step}. The same command resumes."
+                    )
+            with ranks.together():
+                if ranks.is_first:
+                    run.write("summary", _summarise(trainer, reason))
+            status = "FINISHED"
+        finally:
+            if mirror:
+                mirror.close(status, trainer.clock.seconds_left() - 1.5)
+            usage.save_if_possible()
+        return run.read("summary") or {}
+
+
+def _assemble(
+    task: Task,
+    settings: EngineSettings,
+    checkpoint: Checkpoint | None,
+    run: RunFolder,
+    ranks: Ranks,
+    usage: Usage,
+    is_interrupted: Callable[[], bool],
+) -> Trainer:
+    recipe = task.recipe
+    keep_freed_memory()
+    objective = task.new_objective()
+    state = LoopState.model_validate(checkpoint.state) if checkpoint else LoopState()
+    if checkpoint:
+        checkpoint.load_weights(objective.model)
+    else:
+        initialise(objective.model, recipe.seed)
+    shape = task.row_shape(objective)
+    parameters = sum(weight.numel() for weight in objective.parameters())
+    with ranks.together():
+        row_bytes = row_activation_bytes(task, objective, shape)
+    objective.model.recompute_activations(recipe.train.activation_checkpointing)
+
+    for correction in settings.corrections:
+        log.info("%s: %s.", settings.name, correction)
+    engine = Engine(objective, recipe.optimizer, settings, ranks)
+    if checkpoint:
+        checkpoint.load_state(engine)
+        engine.optimizer.applied_steps = state.step - state.skipped_steps
+        engine.loss_scaler_state = state.loss_scaler
+    rows = rows_per_micro_batch(objective, row_bytes, shape, recipe.train, settings, ranks)
+    (ceiling,) = ranks.sum([matmul_rate(ranks.device, settings.dtype)])
+    with ranks.together():
+        validator = Validator(task, objective, shape, rows, ranks)
+    lanes = range(ranks.rank, shape.rows, ranks.size)
+    feed = Feed(task, objective, shape, lanes, rows, state.step, state.cursors)
+    meter = Meter(
+        state.totals, state.since_logged, ranks, sum(task.tokens_per_side(objective)), ceiling
+    )
+
+    log.info(
+        "Training %.1fM parameters on %d x %s with %s (ZeRO-%d, %s); an update is %d rows of %s tokens.",
+        parameters / 1e6, ranks.size, device_name(ranks.device), settings.name, settings.stage,
+        settings.precision, shape.rows, "+".join(map(str, shape.capacities)),
+    )  # fmt: skip
+    if shape.rows < ranks.size:
+        log.warning(
+            "%d ranks have no row to work on. Raise train.tokens_per_update.",
+            ranks.size - shape.rows,
+        )
+    if checkpoint:
+        log.info("Resuming from step %d.", state.step)
+    return Trainer(task, run, ranks, engine, feed, validator, state, usage, meter, is_interrupted)
+
+
+def _describe(
+    request: Request, task: Task, settings: EngineSettings, ranks: Ranks
+) -> dict[str, Any]:
+    return {
+        "recipe_name": request.recipe_name,
+        "recipe": request.recipe.model_dump(mode="json"),
+        "data": task.describe_data(),
+        "engine": {
+            "ds_config": settings.name,
+            "zero_stage": settings.stage,
+            "precision": settings.precision,
+            "offload": "+".join(settings.offload) or "none",
+        },
+        "deepspeed": settings.config,
+        "hardware": {
+            "device": device_name(ranks.device),
+            "world_size": ranks.size,
+            "threads_per_rank": torch.get_num_threads(),
+        },
+        "code": code_versions(),
+    }
+
+
+def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
+    best = read_provenance(trainer.run.model) or {}
+    settings = trainer.engine.settings
+    return {
+        "steps": trainer.state.step,
+        "stopped_by": reason,
+        "skipped_steps": trainer.state.skipped_steps,
+        "best_step": best.pop("step", None),
+        **best,
+        "parameters": sum(fragment.whole_size for fragment in trainer.engine.fragments),
+        "world_size": trainer.ranks.size,
+        "ds_config": settings.name,
+        "zero_stage": settings.stage,
+        "precision": settings.precision,
+        **trainer.meter.overall(),
+        **trainer.usage.report(),
+    }

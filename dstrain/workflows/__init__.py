@@ -1,0 +1,1 @@
+"""The commands, each joining the parts below it."""

@@ -1,0 +1,48 @@
+"""What `prepare` prints at the end."""
+
+from dstrain.data.manifest import Manifest
+
+_DROPPED = {
+    "empty": "empty",
+    "repeated": "repeated",
+    "too_long": "too long",
+    "bad_ratio": "badly proportioned",
+    "in_dev_or_test": "also in dev or test",
+}
+
+
+def summarise(manifest: Manifest) -> str:
+    lines = []
+    for split, entry in manifest.splits.items():
+        counts = dict(manifest.counts.get(split, {}))
+        unit = "pairs" if len(entry.languages) == 2 else "sentences"
+        pieces = ", ".join(
+            f"{count:,} {language}"
+            for count, language in zip(entry.tokens, entry.languages, strict=True)
+        )
+        lines.append(f"{split}: {entry.sentences:,} {unit}; pieces: {pieces}")
+        if "read" in counts:
+            added = counts.pop("from_train", 0)
+            read = (
+                f"{counts.pop('read'):,}"
+                + f" and {added:,} from the parallel training text" * bool(added)
+            )
+            dropped = ", ".join(
+                f"{counts.pop(key):,} {name}" for key, name in _DROPPED.items() if key in counts
+            )
+            lines.append(f"  read {read}; dropped {dropped}")
+        if "also_in_train" in counts:
+            lines.append(f"  {counts.pop('also_in_train'):,} with a side that is also in train")
+        if rest := [
+            f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count
+        ]:
+            lines.append(f"  extraction: {', '.join(rest)}")
+        if changes := manifest.conventions.get(split):
+            lines.append(f"  converted to the parallel corpus's convention: {'; '.join(changes)}")
+    users: dict[str, list[str]] = {}
+    for language, vocabulary in manifest.vocabularies.items():
+        users.setdefault(f"{vocabulary.name}: {vocabulary.size:,} pieces", []).append(language)
+    lines += [
+        f"{described} for {' and '.join(languages)}" for described, languages in users.items()
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""The vocabulary of each language of a corpus: learnt from a bounded sample, or reused."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dstrain.data.manifest import MANIFEST_NAME
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.vocabulary import Vocabulary, learn_vocabulary
+from dstrain.errors import UserError
+from dstrain.messages import log
+from dstrain.workflows.corpus_text import CorpusText
+
+# SentencePiece needs about 40 bytes of memory for each of these.
+_SAMPLE_CHARACTERS = 20_000_000
+# It skips longer lines, so they must not use up the sample.
+_MAX_LINE_BYTES = 4192
+_SMALL_SIZE, _LARGE_SIZE, _LARGE_FROM_SENTENCES = 8000, 32000, 300_000
+
+
+def existing_vocabularies(location: str | Path, languages: Sequence[str]) -> dict[str, Vocabulary]:
+    """From a prepared corpus, a run or a model folder."""
+    if Path(location).is_dir() and not (Path(location) / MANIFEST_NAME).exists():
+        from dstrain.model.stored import StoredModel
+
+        known = StoredModel.load(location).vocabularies
+    else:
+        corpus = PreparedCorpus(location)
+        known = {language: corpus.vocabulary(language) for language in corpus.manifest.languages}
+    for language in languages:
+        if language not in known:
+            raise UserError(
+                f"{location} has a vocabulary for {' and '.join(known)}, not for {language}. Check the language codes."
+            )
+    return {language: known[language] for language in languages}
+
+
+def learn_vocabularies(
+    text: CorpusText, languages: Sequence[str], size: int | None, algorithm: str, separate: bool
+) -> dict[str, Vocabulary]:
+    if size is None:
+        most = max(counts["read"] - counts["empty"] for counts in text.counts.values())
+        size = _LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE
+    vocabularies = {}
+    for group in [[language] for language in languages] if separate else [list(languages)]:
+        log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(group))
+        sides = [
+            (split, side)
+            for split in text.shuffled
+            for side, language in enumerate(text.languages[split])
+            if language in group
+        ]
+        samples = [
+            _sample(text.sentences(*side), _SAMPLE_CHARACTERS // len(sides)) for side in sides
+        ]
+        vocabulary = learn_vocabulary(samples, size, algorithm)
+        if len(vocabulary) < size:
+            log.info("This text has only %s useful pieces.", f"{len(vocabulary):,}")
+        vocabularies |= dict.fromkeys(group, vocabulary)
+    return vocabularies
+
+
+def _sample(shuffled: Iterator[str], characters: int) -> list[str]:
+    lines = []
+    for line in shuffled:
+        if len(line.encode()) <= _MAX_LINE_BYTES:
+            lines.append(line)
+            characters -= len(line)
+            if characters <= 0:
+                break
+    return lines
