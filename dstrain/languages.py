@@ -5,8 +5,14 @@ from collections.abc import Sequence
 
 from dstrain.errors import UserError
 
-_ALIASES = {"jp": "ja", "jpn": "ja", "cn": "zh", "zho": "zh", "chi": "zh", "cmn": "zh", "eng": "en"}
-_ALIASES |= {"japanese": "ja", "chinese": "zh", "english": "en"}
+UNSPACED_LANGUAGES = ("ja", "zh")
+
+_ALIASES = {
+    **dict.fromkeys(["jp", "jpn", "japanese"], "ja"),
+    **dict.fromkeys(["cn", "zho", "chi", "cmn", "chinese"], "zh"),
+    **dict.fromkeys(["eng", "simple", "english"], "en"),
+    "nb": "no",
+}
 
 
 def base_language(code: str) -> str:
@@ -16,7 +22,7 @@ def base_language(code: str) -> str:
 
 
 def is_unspaced(code: str) -> bool:
-    return base_language(code) in {"ja", "zh"}
+    return base_language(code) in UNSPACED_LANGUAGES
 
 
 def has_spaced_words(lines: Sequence[str]) -> bool:

@@ -57,7 +57,7 @@ def _prepare(parser: _Parser) -> None:
     )
     add = parser.add_argument_group("vocabulary").add_argument
     add("--vocab-size", type=int, metavar="N", help="default: 8000, or 32000 from 300,000 lines")
-    add("--vocab-type", choices=["unigram", "bpe"], help="default: unigram")
+    add("--vocab-type", choices=["bpe", "unigram"], help="default: bpe")
     add("--separate-vocab", action="store_true", help="one vocabulary per language")
     add("--vocab", metavar="DATA", help="reuse the vocabulary of a prepared corpus or a run")
     add = parser.add_argument_group("filters of training pairs").add_argument
@@ -100,6 +100,10 @@ def _train(parser: _Parser) -> None:
         help="such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
     )
     parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
+    add = parser.add_argument_group("starting from trained weights").add_argument
+    add("--init", metavar="RUN", help="a language model for both stacks, or a model to fine-tune")
+    add("--init-encoder", metavar="RUN", help="for the encoder alone")
+    add("--init-decoder", metavar="RUN", help="for the decoder alone")
 
 
 def _translate(parser: _Parser) -> None:

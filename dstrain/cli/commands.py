@@ -17,6 +17,7 @@ Options = dict[str, Any]
 def _print_lines(lines: Iterable[str]) -> None:
     """As UTF-8, whatever the locale."""
     sys.stdout.buffer.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
+    sys.stdout.flush()
 
 
 def demo(options: Options) -> None:

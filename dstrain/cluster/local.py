@@ -14,7 +14,6 @@ import psutil
 from dstrain.cluster.signals import on_stop_signals
 from dstrain.variables import STARTED_AT, STORE_FILE
 
-
 _LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch.distributed.run"}
 # Once a rank has failed, the others get this long to say why and leave.
 _GRACE_SECONDS = 5.0

@@ -41,9 +41,9 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise UserError(f"Unexpected argument {argument!r}. Write settings as key=value.")
         # Plain values stay strings for the schema to convert: YAML reads `no` and `010` oddly.
-        is_structured = text in ("null", "None") or text.startswith("[")
         try:
-            overrides[key] = yaml.safe_load(text.replace("None", "null")) if is_structured else text
+            value = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else text
+            overrides[key] = None if text in ("null", "None") else value
         except yaml.YAMLError as error:
             raise UserError(f"Cannot read {argument!r}. Write a list as key=[a,b].") from error
     return overrides

@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -59,13 +60,26 @@ class ModelSettings(Settings):
 
 
 class ObjectiveSettings(Settings):
-    name: Literal["translation"] = "translation"
+    name: Literal["translation", "mlm", "clm", "tlm"] = "translation"
     label_smoothing: Fraction = 0.1
+    mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
+    streams: bool = False
+    window: Annotated[int, Field(ge=2)] = 256
+
+
+class DataSettings(Settings):
+    languages: tuple[str, ...] | None = None
+    temperature: PositiveFloat | None = 2.0
+
+    @field_validator("languages", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: object) -> object:
+        return value.replace(" ", "").split(",") if isinstance(value, str) else value
 
 
 class OptimizerSettings(Settings):
     name: Literal["muon", "adam"] = "muon"
-    lr: PositiveFloat = 4e-3
+    lr: PositiveFloat = 8e-3
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-8
     momentum: Fraction = 0.95
@@ -124,6 +138,7 @@ class Recipe(Settings):
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] = 1
     model: ModelSettings = ModelSettings()
     objective: ObjectiveSettings = ObjectiveSettings()
+    data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     train: TrainSettings = TrainSettings()
@@ -131,3 +146,22 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
+
+    @model_validator(mode="after")
+    def _model_suits_objective(self) -> Self:
+        name, model = self.objective.name, self.model
+        is_monolingual = name in ("mlm", "clm")
+        needs = {
+            "model.decoder_layers above 0": name != "translation" or model.decoder_layers > 0,
+            "model.decoder_layers=0": name == "translation" or model.decoder_layers == 0,
+            "model.causal_decoder=true": model.causal_decoder,
+            "model.length_head=false": not model.length_head,
+            "objective.streams=false": is_monolingual or not self.objective.streams,
+            "objective.window within model.max_positions": (
+                not is_monolingual or self.objective.window <= model.max_positions
+            ),
+        }
+        for need, is_met in needs.items():
+            if not is_met:
+                raise ValueError(f"objective.name={name} needs {need}")
+        return self

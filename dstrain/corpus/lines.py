@@ -59,7 +59,9 @@ def decode_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             )
         try:
             line = raw.decode()
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
+            if error.reason == "unexpected end of data" and number > 1:
+                raise UserError(f"{name} is cut short. Copy or download it again.") from error
             line = "\0"
         # UTF-16 without a byte-order mark can decode as UTF-8, but then holds NULs.
         if "\0" in line:

@@ -29,6 +29,10 @@ class RowShape:
         capacities = tuple(max(1, round(row_tokens * share)) for share in shares)
         return RowShape(rows, capacities, tuple(map(max, capacities, longest)))
 
+    @staticmethod
+    def of_windows(tokens_per_update: int, window: int) -> "RowShape":
+        return RowShape(max(1, round(tokens_per_update / window)), (window,), (window,))
+
     def padded_sizes(self, rows: int) -> tuple[int, ...]:
         """Tokens per side of a micro-batch. Attention kernels need one padding token or more."""
         return tuple(rows * width // 8 * 8 + 8 for width in self.widths)

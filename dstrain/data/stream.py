@@ -5,7 +5,7 @@ lane packs its stretch a pool at a time and gives one row to every update. Lanes
 recipe alone, so the seed and the step decide an update's data, however lanes are dealt to ranks.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,11 +31,8 @@ class Cursor(NamedTuple):
 class PackedRows:
     """A block's sentences, sorted into rows."""
 
-    def __init__(
-        self, block: Block, framing: tuple[int, ...], shape: RowShape, rng: np.random.Generator
-    ) -> None:
-        lengths = np.stack([side.lengths for side in block], axis=1) + framing
-        rows = pack(lengths, shape.capacities, rng)
+    def __init__(self, block: Block, capacities: Sequence[int], rng: np.random.Generator) -> None:
+        rows = pack(np.stack([side.lengths for side in block], axis=1), capacities, rng)
         self._block = take_from_block(block, np.argsort(rows, kind="stable"))
         self._bounds = [0, *np.cumsum(np.bincount(rows)).tolist()]
 
@@ -47,21 +44,21 @@ class PackedRows:
 
 
 class RowStream:
-    """`framing` is the number of tokens that the objective adds to each side of a sentence."""
+    """`frame` turns stored sentences into the segments that are packed."""
 
     def __init__(
         self,
         corpus: PreparedCorpus,
         split: str,
-        framing: tuple[int, ...],
+        frame: Callable[[Block], Block],
         shape: RowShape,
         seed: int,
         cursors: Mapping[int, Cursor],
     ) -> None:
         self.cursors = dict(cursors)
         self._corpus, self._split, self._entry = corpus, split, corpus.split(split)
-        self._framing, self._shape, self._seed = framing, shape, seed
-        tokens = sum(self._entry.tokens) + sum(framing) * self._entry.sentences
+        self._frame, self._shape, self._seed = frame, shape, seed
+        tokens = sum(self._entry.tokens)
         self._pools_per_lane = max(1, tokens // (shape.rows * sum(shape.capacities) * _POOL_ROWS))
         self._block_sizes = np.array([block.sentences for block in self._entry.blocks])
         self._pools: dict[int, PackedRows] = {}
@@ -79,7 +76,7 @@ class RowStream:
         if lane not in self._pools:
             rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])
             block = self._read_pool(lane, epoch, pool)
-            self._pools[lane] = PackedRows(block, self._framing, self._shape, rng)
+            self._pools[lane] = PackedRows(self._frame(block), self._shape.capacities, rng)
         rows = self._pools[lane]
         if row + 1 < len(rows):
             self.cursors[lane] = Cursor(epoch, pool, row + 1)
@@ -87,7 +84,7 @@ class RowStream:
             del self._pools[lane]
             is_last = pool + 1 == self._pools_per_lane
             self.cursors[lane] = Cursor(epoch + 1) if is_last else Cursor(epoch, pool + 1)
-        return rows[row] if len(rows) else empty_block(len(self._framing))
+        return rows[row] if len(rows) else empty_block(len(self._entry.languages))
 
     def _permute_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         order = np.random.default_rng([self._seed, Purpose.BLOCK_ORDER, epoch]).permutation(
@@ -100,7 +97,7 @@ class RowStream:
         pools = self._shape.rows * self._pools_per_lane
         number = lane * self._pools_per_lane + pool
         start, stop = (self._entry.sentences * edge // pools for edge in (number, number + 1))
-        parts = [empty_block(len(self._framing))]
+        parts = [empty_block(len(self._entry.languages))]
         for place in _overlapping(bounds, start, stop):
             index, first = int(order[place]), int(bounds[place])
             # A lane's next pool begins in the block where this one ends.

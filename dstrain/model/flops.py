@@ -7,9 +7,9 @@ from dstrain.config.schema import ModelSettings
 
 def forward_flops(
     settings: ModelSettings,
-    source_lengths: np.ndarray,
-    target_lengths: np.ndarray | None,
     logits: int,
+    source_lengths: np.ndarray,
+    target_lengths: np.ndarray | None = None,
 ) -> float:
     width = settings.width
     matrices = 3 if settings.activation == "swiglu" else 2

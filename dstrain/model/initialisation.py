@@ -19,6 +19,11 @@ def initialise(model: Transformer, seed: int) -> None:
                 module.weight[PAD] = 0
         elif isinstance(module, nn.Linear):
             _initialise_linear(module, name.rpartition(".")[2], scheme, generator)
+    last_norm = (model.decoder if model.settings.decoder_layers else model.encoder).final_norm
+    if scheme == "zero_output" and isinstance(last_norm, nn.LayerNorm):
+        # Layers start as the identity, so with a tied table each token would predict itself with
+        # a logit of sqrt(width). Alternating signs cancel that.
+        last_norm.weight[::2] = -1
 
 
 def _initialise_linear(

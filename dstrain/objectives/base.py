@@ -2,25 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dstrain.config.schema import ObjectiveSettings
 from dstrain.data.sentences import Block
 from dstrain.model.attention import Packed
+from dstrain.model.flops import forward_flops
 from dstrain.model.inputs import to_device
-from dstrain.model.stored import ModelConfig
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.loss import output_losses
 
 
 class Row(NamedTuple):
-    """Packed sentences. Anything random about them is drawn from `seed`, which ranks share."""
+    """Framed, packed text. Anything random about it is drawn from `seed`, which ranks share."""
 
     block: Block
-    languages: Sequence[str]
+    language_ids: Sequence[int]
     seed: Sequence[int]
 
 
@@ -52,27 +53,31 @@ class Batch:
 class Objective(nn.Module):
     """The model with its loss. DeepSpeed gets both, or ZeRO-3 would not gather the tied table."""
 
-    def __init__(
-        self, model: Transformer, config: ModelConfig, settings: ObjectiveSettings
-    ) -> None:
+    reads_pairs: ClassVar[bool] = True
+
+    def __init__(self, model: Transformer, settings: ObjectiveSettings) -> None:
         super().__init__()
-        self.model, self.config_of_model, self.settings = model, config, settings
+        self.model, self.settings = model, settings
 
     @property
-    def framing(self) -> tuple[int, ...]:
-        """The number of tokens that `collate` adds to each side of a sentence."""
+    def framing(self) -> tuple[tuple[bool, bool], ...]:
+        """For each side, whether EOS goes before and after a sentence."""
         raise NotImplementedError
+
+    @property
+    def added_tokens(self) -> list[int]:
+        return [start + end for start, end in self.framing]
+
+    def frame(self, block: Block) -> Block:
+        """From stored sentences to the segments that are packed and that attention stays within."""
+        return tuple(side.framed(*ends) for side, ends in zip(block, self.framing, strict=True))
+
+    def longest_segments(self, longest_sentences: Sequence[int]) -> list[int]:
+        return np.add(longest_sentences, self.added_tokens).tolist()
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
         """One micro-batch, with each side padded to its size."""
         raise NotImplementedError
-
-    def exact_sizes(self, rows: Sequence[Row]) -> list[int]:
-        """The smallest sizes that `collate` accepts for `rows`."""
-        return [
-            1 + sum(len(row.block[side].tokens) + added * len(row.block[side]) for row in rows)
-            for side, added in enumerate(self.framing)
-        ]
 
     def hidden_states(self, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -82,3 +87,14 @@ class Objective(nn.Module):
         hidden = self.hidden_states(batch).index_select(0, batch.label_places)
         weight, bias = self.model.output_tokens.weight, self.model.output_bias
         return output_losses(hidden, weight, bias, batch.labels, self.settings.label_smoothing)
+
+    def _batch(
+        self, inputs: Sequence[Packed], places: np.ndarray, labels: np.ndarray, tokens: int
+    ) -> Batch:
+        logits = len(labels) * self.model.output_tokens.num_embeddings
+        flops = 3 * forward_flops(self.model.settings, logits, *(text.lengths for text in inputs))
+        padding = sum(len(text.tokens) for text in inputs) - tokens
+        counts = Counts(len(labels), tokens, padding, flops)
+        return Batch(
+            tuple(inputs), torch.from_numpy(places), torch.from_numpy(labels).long(), counts
+        )

@@ -8,7 +8,7 @@ model:
   qk_norm: true
 optimizer:
   name: muon
-  lr: 4.0e-3
+  lr: 8.0e-3
 schedule:
   name: linear_decay
   warmup_steps: 40

@@ -5,10 +5,8 @@ What has been sent is noted on the MLflow run itself, so any later start sends w
 
 import logging
 import os
-import shlex
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -136,6 +134,7 @@ class Mirror:
         described = {
             key: record[key] for key in ("recipe_name", "data", "engine", "hardware", "code")
         }
+        described["init"] = record["parents"]["paths"]
         settings = {key: str(value) for key, value in flatten(record["recipe"] | described).items()}
         params = [
             Param(key, value) for key, value in settings.items() if key not in run.data.params

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 from dstrain.runs import RunFolder
 
@@ -11,9 +12,13 @@ _SAVE_SECONDS = 2.0
 
 class Usage:
     def __init__(
-        self, run: RunFolder, started_at: float, devices: int, price: float, writes: bool
+        self, run: RunFolder, record: dict[str, Any], started_at: float, writes: bool
     ) -> None:
-        self._run, self._writes = run, writes
+        self._run, self._record, self._writes = run, record, writes
+        devices, price = (
+            record["hardware"]["world_size"],
+            record["recipe"]["tracking"]["price_per_device_hour"],
+        )
         self._start = time.monotonic() - (time.time() - started_at)
         self._per_hour = {"hours": 1.0, "device_hours": devices, "cost": devices * price}
         self._earlier = run.read("usage") or dict.fromkeys(self._per_hour, 0.0)
@@ -26,6 +31,15 @@ class Usage:
     def report(self) -> dict[str, float]:
         hours = (time.monotonic() - self._start) / 3600
         return {name: self._earlier[name] + hours * rate for name, rate in self._per_hour.items()}
+
+    def lineage(self) -> dict[str, Any]:
+        """This run's id, and its usage with that of every run that it descends from."""
+        run_id = self._record["id"]
+        return {"run": run_id, "usage": self._record["parents"]["usage"] | {run_id: self.report()}}
+
+    def with_ancestors(self) -> dict[str, float]:
+        runs = self.lineage()["usage"].values()
+        return {f"total_{name}": sum(usage[name] for usage in runs) for name in self._per_hour}
 
     def save_if_possible(self) -> None:
         """A full disk is for the next checkpoint to report."""

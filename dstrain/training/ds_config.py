@@ -5,6 +5,7 @@ what the update is, so that every file gives the same model.
 """
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,7 @@ def default_name(device: torch.device) -> str:
 def load_engine_settings(name: str | Path | None, device: torch.device) -> EngineSettings:
     path = find_file(name or default_name(device), "DeepSpeed config", "ds_configs", ".json")
     config = _read(path)
+    _refuse_misspelt_sections(config, path)
     corrections = [
         f"{key} is ignored; the recipe's {recipe_key} applies"
         for key, recipe_key in _RECIPE_KEYS.items()
@@ -103,6 +105,14 @@ def _read(path: Path) -> dict[str, Any]:
     if isinstance(config.get("zero_optimization"), bool):
         config["zero_optimization"] = {"stage": int(config["zero_optimization"])}
     return config
+
+
+def _refuse_misspelt_sections(config: dict[str, Any], path: Path) -> None:
+    """DeepSpeed ignores a key that it does not know, and would train at stage 0 in fp32."""
+    sections = ["zero_optimization", "bf16", "fp16", "torch_autocast", "data_types"]
+    for key in config.keys() - set(sections):
+        if close := get_close_matches(key.lower(), sections, n=1, cutoff=0.75):
+            raise UserError(f"{path}: DeepSpeed has no section {key}. Did you mean {close[0]}?")
 
 
 def _lookup(config: Any, dotted_key: str) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -34,6 +35,8 @@ def import_deepspeed() -> ModuleType:
     hidden = "mlflow" not in sys.modules
     if hidden:
         sys.modules["mlflow"] = None  # type: ignore[assignment]
+    # Spares a warning that no GPU was found.
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     stdout, sys.stdout = sys.stdout, sys.stderr  # Its logger keeps the stream that it finds.
     try:
         import deepspeed

@@ -36,13 +36,13 @@ class Feed:
         cursors: Cursors | None = None,
     ) -> None:
         corpus, weights, seed = task.corpus, task.train_splits, task.recipe.seed
-        self._corpus, self._objective, self._shape, self._seed = corpus, objective, shape, seed
+        self._task, self._objective, self._seed = task, objective, seed
         self._chances = np.array(list(weights.values())) / sum(weights.values())
         self._streams = {
             split: RowStream(
                 corpus,
                 split,
-                objective.framing,
+                objective.frame,
                 shape,
                 seed,
                 {lane: (cursors or {}).get(split, {}).get(lane, Cursor()) for lane in lanes},
@@ -69,7 +69,7 @@ class Feed:
     def _make(self, step: int) -> Update:
         rng = np.random.default_rng([self._seed, Purpose.SPLIT, step])
         split = list(self._streams)[rng.choice(len(self._chances), p=self._chances)]
-        languages = self._corpus.split(split).languages
+        languages = self._task.language_ids(split)
         rows = [
             Row(block, languages, [self._seed, Purpose.MASKS, step, lane])
             for lane, block in self._streams[split].next_rows().items()

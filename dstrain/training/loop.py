@@ -22,7 +22,7 @@ from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
 from dstrain.training.schedule import learning_rate, nearest_limit
-from dstrain.training.state import LoopState, is_better
+from dstrain.training.state import LoopState, Scores, is_better
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
 
@@ -141,7 +141,6 @@ class Trainer:
             self.engine.copy_weights_to(objective.model)
             model = StoredModel(self.task.model_config, objective.model, self.task.vocabularies)
             scores = self.validator(objective, model, self._seconds_for_validation)
-            scores = {name: value for name, value in scores.items() if math.isfinite(value)}
             if state.skipped_in_a_row and "dev_loss" not in scores:
                 self._give_up()
             state.note_validation(scores, metric)
@@ -150,12 +149,17 @@ class Trainer:
                 state.step, scores, state.validations_since_best == 0
             )
             with self.ranks.together():
-                # A killed run may have stored a better model than its last checkpoint knows of.
-                if self.ranks.is_first and is_better(
-                    scores, read_provenance(self.run.model), metric
-                ):
-                    model.transformer.cpu()
-                    model.save(self.run.model, {"step": state.step, **scores})
+                if self.ranks.is_first:
+                    self._keep_if_best(model, scores)
+
+    def _keep_if_best(self, model: StoredModel, scores: Scores) -> None:
+        # A killed run may have stored a better model than its last checkpoint knows of.
+        stored = read_provenance(self.run.model)
+        if is_better(scores, stored["scores"] if stored else None, self.recipe.valid.metric):
+            model.transformer.cpu()
+            model.save(
+                self.run.model, {"step": self.state.step, "scores": scores, **self.usage.lineage()}
+            )
 
     def _save(self) -> None:
         # Weights that give no finite gradient must not push out a good checkpoint.

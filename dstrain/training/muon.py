@@ -10,20 +10,29 @@ from torch import Tensor
 from dstrain.distributed import Ranks
 from dstrain.training.fragments import Fragment
 
-# Newton-Schulz iteration of the quintic a x + b x^3 + c x^5, which lifts singular values to near 1.
-_COEFFICIENTS = [(3.4445, -4.7750, 2.0315)] * 5
+# Each step applies a x + b x^3 + c x^5 to the singular values. Each is the quintic closest to 1 on
+# the range left by the step before, starting from [0.015, 1], with 2% to spare for rounding.
+_COEFFICIENTS = [(7.7538, -21.5729, 15.278), (3.3682, -2.4323, 0.4733), (2.384, -1.6929, 0.3974)]
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """For a batch [count, rows, columns]: the same singular vectors, with values near 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20)
-    for a, b, c in _COEFFICIENTS:
+    matrices = matrices / _norm(matrices)
+    for step, (a, b, c) in enumerate(_COEFFICIENTS):
         gram = matrices @ matrices.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
+        square = gram @ gram
+        if step == 0:
+            # A far tighter bound on the largest singular value than the norm above: it saves steps.
+            bound = _norm(square) ** 0.25
+            matrices, gram, square = matrices / bound, gram / bound**2, square / bound**4
+        matrices = torch.baddbmm(matrices, square.mul_(c).add_(gram, alpha=b), matrices, beta=a)
     return matrices
+
+
+def _norm(matrices: Tensor) -> Tensor:
+    return torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20
 
 
 class MatrixExchange:

@@ -19,8 +19,8 @@ from dstrain.training.muon import MatrixExchange
 
 # Under Muon, `optimizer.lr` is the rate of the token tables at this width, and carries to others.
 _REFERENCE_WIDTH = 256
-# Gives a square matrix's update the same element size as AdamW's at the reference width.
-_MUON_GAIN = 0.2 * _REFERENCE_WIDTH**0.5
+# A square matrix's step has about this spectral norm per unit of `optimizer.lr`.
+MUON_GAIN = 1.2
 
 _STATES = {"adam": ("first_moment", "second_moment"), "muon": ("momentum",)}
 
@@ -107,7 +107,7 @@ class Optimizer(torch.optim.Optimizer):
         )
         for matrix, update in zip(matrices, updates, strict=True):
             # The step's spectral norm depends on a matrix's proportions, not on its size.
-            scale = _MUON_GAIN * (max(matrix.shape) / min(matrix.shape)) ** 0.5
+            scale = MUON_GAIN * (max(matrix.shape) / min(matrix.shape)) ** 0.5
             matrix.within(matrix.master).sub_(
                 update.to(matrix.master.device), alpha=self.rate * scale
             )

@@ -35,7 +35,7 @@ def differences(earlier: dict[str, Any], record: dict[str, Any]) -> dict[str, st
     def settings(run: dict[str, Any]) -> dict[str, Any]:
         # Validating fills in the keys that an earlier release did not have.
         recipe = Recipe.model_validate(run["recipe"]).model_dump(mode="json")
-        return flatten(recipe | run["data"]["fingerprints"])
+        return flatten(recipe | run["data"]["fingerprints"] | {"init": run["parents"]["weights"]})
 
     old, new = settings(earlier), settings(record)
     return {

@@ -1,6 +1,6 @@
 """One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,7 @@ from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
 from dstrain.training.loop import INTERRUPTED, Trainer
 from dstrain.training.memory import row_activation_bytes, rows_per_micro_batch
+from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
 from dstrain.training.state import LoopState
 from dstrain.training.task import Task
@@ -40,6 +41,8 @@ class Request:
     data: str | Path
     out: str | Path
     ds_config: str | Path | None
+    # Where each stack's starting weights come from.
+    parents: Mapping[str, str | Path]
     started_at: float
 
 
@@ -51,19 +54,17 @@ def run_training(
     mirrors = ranks.is_first and recipe.tracking.mlflow
     with ExitStack() as cleanup:
         with ranks.together():
-            task = Task.plan(recipe, PreparedCorpus(request.data))
+            corpus = PreparedCorpus(request.data)
+            parents = Parents.find(request.parents, recipe, run)
+            task = Task.plan(parents.adapt(recipe), corpus)
+            parents.check(task.model_config)
             settings = load_engine_settings(request.ds_config, ranks.device)
             if ranks.is_first:
                 cleanup.enter_context(run.claimed())
         with ranks.together():
-            record, is_finished = continue_record(run, _describe(request, task, settings, ranks))
-            usage = Usage(
-                run,
-                request.started_at,
-                ranks.size,
-                recipe.tracking.price_per_device_hour,
-                ranks.is_first,
-            )
+            described = _describe(request, task, settings, ranks) | {"parents": parents.record}
+            record, is_finished = continue_record(run, described)
+            usage = Usage(run, record, request.started_at, ranks.is_first)
         if is_finished:
             log.info("%s has already finished. Raise a limit to train it further.", run.path)
             if mirrors:
@@ -71,8 +72,11 @@ def run_training(
             return run.read("summary") or {}
 
         checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
-        trainer = _assemble(task, settings, checkpoint, run, ranks, usage, is_interrupted)
+        trainer = _assemble(
+            task, settings, checkpoint or parents, run, ranks, usage, is_interrupted
+        )
         cleanup.callback(trainer.feed.close)
+        parents.models.clear()
         with ranks.together():
             if ranks.is_first:
                 run.write("run", record)
@@ -102,20 +106,22 @@ def run_training(
 def _assemble(
     task: Task,
     settings: EngineSettings,
-    checkpoint: Checkpoint | None,
+    start: Checkpoint | Parents,
     run: RunFolder,
     ranks: Ranks,
     usage: Usage,
     is_interrupted: Callable[[], bool],
 ) -> Trainer:
     recipe = task.recipe
+    checkpoint = start if isinstance(start, Checkpoint) else None
     keep_freed_memory()
     objective = task.new_objective()
     state = LoopState.model_validate(checkpoint.state) if checkpoint else LoopState()
-    if checkpoint:
-        checkpoint.load_weights(objective.model)
+    if isinstance(start, Checkpoint):
+        start.load_weights(objective.model)
     else:
         initialise(objective.model, recipe.seed)
+        start.copy_into(objective.model, task.model_config)
     shape = task.row_shape(objective)
     parameters = sum(weight.numel() for weight in objective.parameters())
     with ranks.together():
@@ -159,7 +165,7 @@ def _describe(
 ) -> dict[str, Any]:
     return {
         "recipe_name": request.recipe_name,
-        "recipe": request.recipe.model_dump(mode="json"),
+        "recipe": task.recipe.model_dump(mode="json"),
         "data": task.describe_data(),
         "engine": {
             "ds_config": settings.name,
@@ -178,14 +184,14 @@ def _describe(
 
 
 def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
-    best = read_provenance(trainer.run.model) or {}
+    best = read_provenance(trainer.run.model) or {"step": None, "scores": {}}
     settings = trainer.engine.settings
     return {
         "steps": trainer.state.step,
         "stopped_by": reason,
         "skipped_steps": trainer.state.skipped_steps,
-        "best_step": best.pop("step", None),
-        **best,
+        "best_step": best["step"],
+        **best["scores"],
         "parameters": sum(fragment.whole_size for fragment in trainer.engine.fragments),
         "world_size": trainer.ranks.size,
         "ds_config": settings.name,
@@ -193,4 +199,5 @@ def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
         "precision": settings.precision,
         **trainer.meter.overall(),
         **trainer.usage.report(),
+        **trainer.usage.with_ancestors(),
     }

@@ -3,20 +3,18 @@
 import math
 import time
 from collections import Counter
+from statistics import fmean
 
 import numpy as np
 import torch
 
-from dstrain.config.schema import Recipe
 from dstrain.data.packing import RowShape
-from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import take_from_block
 from dstrain.data.stream import PackedRows
 from dstrain.decoding.translator import Translator
 from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.stored import StoredModel
-from dstrain.objectives import OBJECTIVES
 from dstrain.objectives.base import Objective, Row
 from dstrain.seeds import Purpose
 from dstrain.training.task import Task
@@ -27,60 +25,67 @@ _DECODING_CHUNK = 256
 
 class Validator:
     def __init__(
-        self,
-        task: Task,
-        objective: Objective,
-        shape: RowShape,
-        rows_per_batch: int,
-        ranks: Ranks,
+        self, task: Task, objective: Objective, shape: RowShape, rows_per_batch: int, ranks: Ranks
     ) -> None:
-        corpus, recipe = task.corpus, task.recipe
-        self._recipe, self._ranks = recipe, ranks
-        self._languages = corpus.split("dev").languages
-        dev = corpus.read_split("dev")
-        lengths = np.stack([side.lengths for side in dev], 1) + objective.framing
-        self.tokens = int(lengths.sum())
-        # A pair too long for the model has no loss, but is split, translated and scored.
-        fitting = take_from_block(dev, np.flatnonzero(lengths.max(1) <= recipe.model.max_positions))
-        packed = PackedRows(fitting, objective.framing, shape, np.random.default_rng(Purpose.DEV))
-        rows = [
-            Row(packed[row], self._languages, [Purpose.DEV, row])
-            for row in ranks.share(range(len(packed)))
-        ]
-        self._batches = [
-            rows[first : first + rows_per_batch] for first in range(0, len(rows), rows_per_batch)
-        ]
-        self._pairs = sorted(corpus.lines("dev"), key=lambda pair: len(pair[0]))
+        self._task, self._ranks = task, ranks
+        self.tokens = 0
+        self._batches: dict[str, list[list[Row]]] = {}
+        # Dev masks follow the rows, so these must not depend on the recipe's batch size.
+        capacities = [task.recipe.objective.window] * len(shape.capacities)
+        rows_per_batch = max(1, rows_per_batch * sum(shape.widths) // sum(capacities))
+        for split in task.dev_splits:
+            segments = objective.frame(task.corpus.read_split(split))
+            lengths = np.stack([side.lengths for side in segments], 1)
+            self.tokens += int(lengths.sum())
+            # A pair too long for the model has no loss, but is split, translated and scored.
+            fitting = np.flatnonzero(lengths.max(1, initial=0) <= task.recipe.model.max_positions)
+            packed = PackedRows(
+                take_from_block(segments, fitting), capacities, np.random.default_rng(Purpose.DEV)
+            )
+            rows = [
+                Row(packed[row], task.language_ids(split), [Purpose.DEV, row])
+                for row in ranks.share(range(len(packed)))
+            ]
+            self._batches[split] = [
+                rows[first : first + rows_per_batch]
+                for first in range(0, len(rows), rows_per_batch)
+            ]
+        pairs = task.corpus.lines("dev") if task.recipe.model.decoder_layers else ()
+        self._pairs = sorted(pairs, key=lambda pair: len(pair[0]))
 
     def __call__(
         self, objective: Objective, model: StoredModel, seconds_left: float
     ) -> dict[str, float]:
         """BLEU is left out if decoding would take longer than `seconds_left`."""
         deadline = time.monotonic() + seconds_left
-        scores = self._losses(objective)
-        hypotheses = self._translations(model, deadline)
-        shares = self._ranks.gather(hypotheses)
-        if sum(map(len, shares)) == len(self._pairs):
-            in_order = [
-                shares[index % len(shares)][index // len(shares)]
-                for index in range(len(self._pairs))
-            ]
-            references = [target for _, target in self._pairs]
-            scores["dev_bleu"] = corpus_bleu(in_order, references, self._languages[1])
-        return scores
+        by_split = {
+            split: self._losses(objective, batches) for split, batches in self._batches.items()
+        }
+        scores = {
+            name: fmean(each[name] for each in by_split.values())
+            for name in next(iter(by_split.values()))
+        }
+        if not objective.reads_pairs:
+            for split, each in by_split.items():
+                (language,) = self._task.corpus.split(split).languages
+                scores |= {f"{name}_{language}": value for name, value in each.items()}
+        if self._pairs:
+            scores |= self._bleu(model, deadline)
+        return {name: value for name, value in scores.items() if math.isfinite(value)}
 
     @torch.no_grad()
-    def _losses(self, objective: Objective) -> dict[str, float]:
+    def _losses(self, objective: Objective, batches: list[list[Row]]) -> dict[str, float]:
         sums: Counter[str] = Counter()
-        for rows in self._batches:
-            batch = objective.collate(rows, objective.exact_sizes(rows))
-            sums.update(
-                {
-                    name: value.item()
-                    for name, value in objective(batch.to(self._ranks.device)).items()
-                }
+        for rows in batches:
+            sides = zip(*(row.block for row in rows), strict=True)
+            batch = objective.collate(
+                rows, [1 + sum(len(part.tokens) for part in side) for side in sides]
             )
-            sums.update(labels=batch.counts.labels)
+            outputs = objective(batch.to(self._ranks.device))
+            sums.update(
+                {name: value.item() for name, value in outputs.items()}
+                | {"labels": batch.counts.labels}
+            )
         nll, correct, labels = self._ranks.sum([sums["nll"], sums["correct"], sums["labels"]])
         loss = nll / labels if labels else math.nan
         return {
@@ -89,18 +94,23 @@ class Validator:
             "dev_accuracy": correct / max(labels, 1),
         }
 
-    def _translations(self, model: StoredModel, deadline: float) -> list[str]:
+    def _bleu(self, model: StoredModel, deadline: float) -> dict[str, float]:
         translator = Translator(model)
-        sources = [source for source, _ in self._ranks.share(self._pairs)]
+        pairs = self._ranks.share(self._pairs)
         hypotheses: list[str] = []
         chunk_seconds = 0.0
-        for first in range(0, len(sources), _DECODING_CHUNK):
+        for first in range(0, len(pairs), _DECODING_CHUNK):
             start = time.monotonic()
             # Later chunks hold longer sentences.
             if start + 2 * chunk_seconds > deadline:
                 break
-            hypotheses += translator.translate(
-                sources[first : first + _DECODING_CHUNK], self._recipe.valid.beam
-            )
+            sources = [source for source, _ in pairs[first : first + _DECODING_CHUNK]]
+            hypotheses += translator.translate(sources, self._task.recipe.valid.beam)
             chunk_seconds = time.monotonic() - start
-        return hypotheses
+        shares = self._ranks.gather(
+            [(hypothesis, pair[1]) for hypothesis, pair in zip(hypotheses, pairs, strict=False)]
+        )
+        if sum(map(len, shares)) < len(self._pairs):
+            return {}
+        outputs, references = zip(*(scored for share in shares for scored in share), strict=True)
+        return {"dev_bleu": corpus_bleu(outputs, references, translator.target_language)}

@@ -11,13 +11,14 @@ from tqdm import tqdm
 from dstrain.corpus.conventions import Convention
 from dstrain.corpus.matching import match_key
 from dstrain.corpus.mono import ExtractionCounts, extract_sentences
+from dstrain.corpus.mono.chinese import to_simplified
 from dstrain.corpus.pairs import PairReader
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import mono_dev_split, mono_split
 from dstrain.data.shuffle import Record, gather, scatter
 from dstrain.errors import UserError
 from dstrain.files import remove
-from dstrain.languages import is_unspaced
+from dstrain.languages import base_language, is_unspaced
 from dstrain.workflows.corpus_inputs import CorpusInputs
 
 MAX_HELD_OUT = 1_000_000
@@ -110,6 +111,9 @@ class CorpusText:
                 (pair[side],) for pair in self.held_out["dev"] if pair[side].strip()
             ]
         keys = self.held_out_keys(language)
+        if base_language(language) == "zh":
+            # Extraction has converted the text that these must match.
+            keys |= set(map(to_simplified, keys))
         kept: Iterable[str] = islice(_without(keys, distinct, counts), sample)
         if side is not None and add_train:
             added = _counted(filter(str.strip, self.sentences("train", side)), counts, "from_train")

@@ -35,7 +35,7 @@ def prepare(
     mono_sample: int | None = None,
     mono_add_train: bool = True,
     vocab_size: int | None = None,
-    vocab_type: str = "unigram",
+    vocab_type: str = "bpe",
     separate_vocab: bool = False,
     vocab: str | Path | None = None,
     keep_empty: bool = Filters.keep_empty,

@@ -25,6 +25,9 @@ def train(
     out: str | Path,
     ds_config: str | Path | None = None,
     nproc: int | None = None,
+    init: str | Path | None = None,
+    init_encoder: str | Path | None = None,
+    init_decoder: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     started_at: float | None = None,
 ) -> dict[str, Any]:
@@ -34,12 +37,19 @@ def train(
     """
     started_at = started_at or time.time()
     settings = load_recipe(recipe, overrides)
+    if init and (init_encoder or init_decoder):
+        raise UserError(
+            "--init starts both stacks. Remove it, or --init-encoder and --init-decoder."
+        )
+    stacks = {"encoder": init or init_encoder, "decoder": init or init_decoder}
+    parents = {stack: path for stack, path in stacks.items() if path}
     if nproc is not None and not 1 <= nproc <= MAX_NPROC:
         raise UserError(f"--nproc must be from 1 to {MAX_NPROC}.")
     if nproc is not None and nproc > 1:
         if "RANK" in os.environ:
             raise UserError("A launcher has already started the ranks. Remove --nproc.")
         flags = {"data": data, "out": out, "ds-config": ds_config}
+        flags |= {f"init-{stack}": path for stack, path in parents.items()}
         arguments = [
             "train",
             str(recipe),
@@ -58,7 +68,7 @@ def train(
         from dstrain.distributed import join_ranks
         from dstrain.training.session import Request, run_training
 
-        request = Request(Path(recipe).stem, settings, data, out, ds_config, started_at)
+        request = Request(Path(recipe).stem, settings, data, out, ds_config, parents, started_at)
         return run_training(request, join_ranks(), is_interrupted)
 
 

@@ -37,7 +37,7 @@ def translate(
         read_lines(Path(input))
         if input
         else decode_lines(open(sys.stdin.fileno(), "rb", closefd=False), "stdin")
-    )  # noqa: SIM115
+    )
     windows = _ReadAhead(lines)
     keep_freed_memory()
     translator = Translator.load(run, device)

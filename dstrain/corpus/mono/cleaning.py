@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
+from dstrain.languages import UNSPACED_LANGUAGES
 
 # Stands for words that cannot be recovered, such as a formula or an unknown template.
 HOLE = "\ufffc"

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
 from dstrain.corpus.mono.files import input_files
-from dstrain.corpus.mono.languages import base_language
 from dstrain.corpus.mono.readers import read_batches, recognise
 from dstrain.corpus.mono.worker import sentences_of_batch
 from dstrain.errors import UserError
+from dstrain.languages import base_language
 from dstrain.parallel import map_in_order, usable_cores
 
 # Less than this is done before workers would have started.

@@ -1,25 +1,12 @@
-"""Language codes as users and dumps write them."""
+"""The language that a dump declares."""
 
 import re
 from pathlib import Path
 
 from dstrain.errors import UserError
+from dstrain.languages import base_language
 
-UNSPACED_LANGUAGES = ("ja", "zh")
-
-_ALIASES = {
-    **dict.fromkeys(["jp", "jpn"], "ja"),
-    **dict.fromkeys(["cn", "zho", "chi", "cmn"], "zh"),
-    **dict.fromkeys(["eng", "simple"], "en"),
-    "nb": "no",
-}
 _WIKIPEDIA_URL = re.compile(r"//([a-z-]+)\.wikipedia\.org")
-
-
-def base_language(code: str) -> str:
-    """`zh` for zh-CN, `ja` for ja_JP."""
-    base = re.split("[-_]", code.strip().lower())[0]
-    return _ALIASES.get(base, base)
 
 
 def language_of_url(text: str) -> str | None:

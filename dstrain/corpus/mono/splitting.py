@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
+from dstrain.languages import UNSPACED_LANGUAGES
 
 # A bracket still open after this many characters is taken for a typing mistake.
 MAX_BRACKETED_CHARACTERS = 300

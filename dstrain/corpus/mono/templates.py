@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from dstrain.corpus.mono.cleaning import HOLE
-from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
+from dstrain.languages import UNSPACED_LANGUAGES
 
 Arguments = dict[str, str]
 Renderer = Callable[[Arguments, str], str]

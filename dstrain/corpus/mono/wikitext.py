@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dstrain.corpus.mono.chinese import resolve_converter_markup
 from dstrain.corpus.mono.cleaning import HOLE
 from dstrain.corpus.mono.inline import visible_text
-from dstrain.corpus.mono.languages import UNSPACED_LANGUAGES
 from dstrain.corpus.mono.splitting import SENTENCE_END, UNSPACED_SENTENCE_END
 from dstrain.corpus.mono.templates import is_inline_template
+from dstrain.languages import UNSPACED_LANGUAGES
 
 MAX_PAGE_CHARACTERS = 1_000_000
 MAX_PARAGRAPH_CHARACTERS = 20_000

@@ -1,0 +1,13 @@
+# A masked LM that translate-base can start from.
+extends: translate-base
+model:
+  decoder_layers: 0
+  dropout: 0
+objective:
+  name: mlm
+  mask_rate: 0.25
+  label_smoothing: 0
+train:
+  default_epochs: 10
+valid:
+  metric: loss

@@ -1,0 +1,20 @@
+# Our best method for a corpus of ASPEC's size on one GPU.
+extends: translate-tiny
+model:
+  width: 512
+  heads: 8
+  feed_forward_width: 2048
+  encoder_layers: 6
+  decoder_layers: 6
+  dropout: 0.1
+optimizer:
+  weight_decay: 0.05
+schedule:
+  warmup_steps: 200
+train:
+  tokens_per_update: 32768
+  default_epochs: 20
+valid:
+  every_steps: 2000
+log:
+  every_steps: 50

@@ -1,0 +1,111 @@
+"""The runs that a run starts from: their weights, and their hours and cost."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dstrain.config.schema import Recipe
+from dstrain.errors import UserError
+from dstrain.files import checksum
+from dstrain.messages import log
+from dstrain.model.stored import (
+    WEIGHTS_NAME,
+    ModelConfig,
+    StoredModel,
+    find_model_folder,
+    read_provenance,
+)
+from dstrain.model.transfer import check_parent, copy_stack
+from dstrain.model.transformer import Transformer
+from dstrain.runs import RunFolder
+from dstrain.training.checkpoints import list_checkpoints
+
+
+@dataclass
+class Parents:
+    """`record` goes into `run.json`. `models`, by stack, are loaded only for a fresh start."""
+
+    record: dict[str, Any]
+    models: dict[str, StoredModel]
+
+    @staticmethod
+    def find(paths: Mapping[str, str | Path], recipe: Recipe, run: RunFolder) -> "Parents":
+        if not recipe.model.decoder_layers:
+            if paths.get("encoder") != paths.get("decoder"):
+                raise UserError("A language model has one stack. Use --init.")
+            paths = {stack: path for stack, path in paths.items() if stack == "encoder"}
+        named = {stack: str(Path(path).absolute()) for stack, path in paths.items()}
+        earlier = (run.read("run") or {}).get("parents")
+        # A resumed run has its own weights, and must not fail because a parent has been deleted.
+        if earlier and earlier["paths"] == named and list_checkpoints(run.checkpoints):
+            return Parents(earlier, {})
+        loaded = {path: StoredModel.load(path) for path in set(named.values())}
+        folders = {stack: find_model_folder(Path(path)) for stack, path in named.items()}
+        if run.model.resolve() in (folder.resolve() for folder in folders.values()):
+            raise UserError(f"{run.path} cannot start from itself. Give --out a new folder.")
+        weights = {
+            stack: f"{checksum(folder / WEIGHTS_NAME):08x}" for stack, folder in folders.items()
+        }
+        models = {stack: loaded[path] for stack, path in named.items()}
+        record = {
+            "paths": named,
+            "weights": weights,
+            "two_tables": len(models) == 2
+            and (
+                weights["encoder"] != weights["decoder"]
+                or models["decoder"].transformer.decoder_tokens is not None
+            ),
+            "usage": {
+                run_id: usage
+                for folder in folders.values()
+                for run_id, usage in _lineage(folder).items()
+            },
+        }
+        return Parents(record, models)
+
+    def adapt(self, recipe: Recipe) -> Recipe:
+        """Two pretrained token tables cannot be copied into one."""
+        if not self.record["two_tables"]:
+            return recipe
+        return recipe.model_copy(
+            update={"model": recipe.model.model_copy(update={"share_embeddings": False})}
+        )
+
+    def check(self, child: ModelConfig) -> None:
+        for stack, parent in self.models.items():
+            check_parent(parent.config, child, stack, self.record["paths"][stack])
+
+    def copy_into(self, model: Transformer, config: ModelConfig) -> None:
+        if not self.models:
+            return
+        copied: dict[str, str] = {}
+        for stack, parent in self.models.items():
+            origins = copy_stack(parent, model, config.languages, stack)
+            log.info("Copied from %s: %s.", self.record["paths"][stack], _in_brief(list(origins)))
+            copied |= origins
+        fresh = [name for name, _ in model.named_parameters() if name not in copied]
+        log.info("Fresh: %s.", _in_brief(fresh) or "nothing")
+        self.record |= {"copied": copied, "fresh": fresh}
+
+
+def _lineage(model_folder: Path) -> dict[str, dict[str, float]]:
+    """Usage by run id, so that an ancestor of both parents counts once."""
+    provenance = read_provenance(model_folder)
+    if provenance is None:
+        return {}
+    lineage: dict[str, dict[str, float]] = provenance["usage"]
+    run = RunFolder(model_folder.parent)
+    # The model knows its run's usage up to its own step; the run folder knows all of it.
+    if (run.read("run") or {}).get("id") == provenance["run"] and (usage := run.read("usage")):
+        lineage[provenance["run"]] = {name: usage[name] for name in lineage[provenance["run"]]}
+    return lineage
+
+
+def _in_brief(names: list[str]) -> str:
+    modules = (
+        re.sub(r"(layers)\.\d+\.(\w+?)(_norm)?\..*", r"\1.*.\2", name).removesuffix(".weight")
+        for name in names
+    )
+    return ", ".join(dict.fromkeys(module.removesuffix(".bias") for module in modules))

@@ -1,0 +1,58 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+# These lie at the top of a checkout, and inside the package once installed.
+SHIPPED_FOLDERS = {"dstrain.ds_configs": "ds_configs", "dstrain.slurm": "slurm"}
+
+setup(
+    name="dstrain",
+    version=re.search(r'__version__ = "(.+)"', (HERE / "dstrain/__init__.py").read_text())[1],
+    description="Train, translate and score translation models with DeepSpeed",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["dstrain", "dstrain.*"]), *SHIPPED_FOLDERS],
+    package_dir=SHIPPED_FOLDERS,
+    package_data={
+        "dstrain": ["recipes/*.yaml", "py.typed"],
+        "dstrain.ds_configs": ["*.json"],
+        "dstrain.slurm": ["*.sbatch"],
+    },
+    entry_points={"console_scripts": ["dstrain = dstrain.cli.main:main"]},
+    install_requires=[
+        # Exact: dstrain/training/fragments.py reads how this version partitions weights.
+        "deepspeed==0.20.4",
+        "filelock>=3.12",
+        "hjson>=3.1",
+        "loky>=3.5",
+        "mlflow>=3.19,<4",
+        "mwparserfromhell>=0.7",
+        "numpy>=1.26",
+        "opencc>=1.4",
+        "psutil>=5.9",
+        "pyarrow>=15",
+        "pydantic>=2.7,<3",
+        "pyyaml>=6",
+        "requests>=2.31",
+        "sacrebleu[ja]>=2.6,<3",
+        "safetensors>=0.5",
+        "sentencepiece>=0.2",
+        "torch>=2.11",
+        "tqdm>=4.66",
+        "webdataset>=1.0.2,<2",
+    ],
+    extras_require={
+        "test": ["hypothesis", "pytest", "pytest-xdist", "setuptools>=68", "wheel"],
+        "lint": [
+            "mypy==2.5.0",
+            "ruff==0.17.8",
+            "types-psutil",
+            "types-PyYAML",
+            "types-requests",
+            "types-tqdm",
+        ],
+    },
+)

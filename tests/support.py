@@ -1,0 +1,172 @@
+"""Helpers that several test files share."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import dstrain
+from dstrain.cli.main import main
+from dstrain.config.recipe import load_recipe
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.training.checkpoints import Checkpoint, list_checkpoints
+from dstrain.training.engine import Engine
+from dstrain.training.task import Task
+
+TINY = {
+    "model.width": 32,
+    "model.heads": 2,
+    "model.feed_forward_width": 48,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 1,
+    "model.dropout": 0,
+    "train.tokens_per_update": 1100,
+    "train.max_steps": 6,
+    "schedule.warmup_steps": 2,
+    "log.every_steps": 1,
+    "tracking.mlflow": False,
+}
+TINY_LM = TINY | {"model.decoder_layers": 0}
+DSTRAIN = [sys.executable, "-m", "dstrain"]
+
+
+def tiny_settings(recipe):
+    return TINY if load_recipe(recipe).model.decoder_layers else TINY_LM
+
+
+def train_tiny(data, out, overrides=None, recipe="translate-tiny", **options):
+    settings = tiny_settings(recipe) | (overrides or {})
+    return dstrain.train(recipe, data=data, out=out, overrides=settings, **options)
+
+
+def tiny_task(data, overrides=None, recipe="translate-tiny"):
+    settings = tiny_settings(recipe) | (overrides or {})
+    return Task.plan(load_recipe(recipe, settings), PreparedCorpus(data))
+
+
+def randomised(objective, seed=0):
+    """With no zero weights, which would hide a fault in the layers behind them."""
+    generator = torch.Generator().manual_seed(seed)
+    for weight in objective.parameters():
+        weight.data.normal_(float(weight.dim() == 1), 0.2, generator=generator)
+    return objective
+
+
+def train_arguments(data, out, overrides=None, *flags):
+    settings = [f"{key}={value}" for key, value in (TINY | (overrides or {})).items()]
+    return ["train", "translate-tiny", "--data", str(data), "--out", str(out), *flags, *settings]
+
+
+def run_cli(*arguments, **options):
+    command = [*DSTRAIN, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
+
+
+def refusal(capfd, *arguments):
+    """The message of a command that must be refused."""
+    capfd.readouterr()
+    status = main([str(argument) for argument in arguments])
+    out, err = capfd.readouterr()
+    assert (status, out) == (2, "")
+    assert "Traceback" not in err
+    return err.splitlines()[-1]
+
+
+def metrics(run, key="loss"):
+    lines = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
+    return [line[key] for line in lines if key in line]
+
+
+def summary(run):
+    return json.loads((Path(run) / "summary.json").read_text())
+
+
+def best_weights(run):
+    return load_file(Path(run) / "model" / "model.safetensors")
+
+
+def last_checkpoint(run):
+    return Checkpoint(list_checkpoints(Path(run) / "checkpoints")[-1])
+
+
+def distance(weights, reference):
+    assert weights.keys() == reference.keys()
+    return max(float((weights[name] - reference[name]).abs().max()) for name in reference)
+
+
+def assert_same_run(run, reference, tolerance=0.0):
+    for key in ("loss", "dev_loss"):
+        torch.testing.assert_close(
+            metrics(run, key), metrics(reference, key), rtol=0, atol=tolerance
+        )
+    assert metrics(run, "tokens") == metrics(reference, "tokens")
+    assert distance(best_weights(run), best_weights(reference)) <= tolerance
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.01)
+
+
+def wait_for_step(run, step):
+    def is_there():
+        path = Path(run) / "metrics.jsonl"
+        return path.exists() and f'{{"step": {step},' in path.read_text()
+
+    wait_until(is_there)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def write_pairs(prefix, pairs, languages=("zh", "ja")):
+    for side, language in enumerate(languages):
+        Path(f"{prefix}.{language}").write_bytes(
+            "".join(f"{pair[side]}\n" for pair in pairs).encode()
+        )
+    return prefix
+
+
+def read_pairs(prefix, languages=("zh", "ja")):
+    sides = (Path(f"{prefix}.{language}").read_text("utf-8").splitlines() for language in languages)
+    return list(zip(*sides, strict=True))
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash_at(patch, step):
+    update = Engine.update
+
+    def crashing(self, batches, labels, rate, seed):
+        if seed[-1] == step:
+            raise Crash
+        return update(self, batches, labels, rate, seed)
+
+    patch.setattr(Engine, "update", crashing)
+
+
+def train_until_crash(data, out, overrides, step, **options):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        crash_at(patch, step)
+        train_tiny(data, out, overrides, **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])

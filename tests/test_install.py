@@ -1,0 +1,132 @@
+"""The wheel, the demo and the command line, as a new user meets them."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import refusal, run_cli, summary, train_arguments
+
+from dstrain.config.recipe import flatten
+from dstrain.config.schema import Recipe
+
+ROOT = Path(__file__).parent.parent
+# Imports point down this list only.
+LAYERS = [
+    "cli",
+    "workflows",
+    "cluster",
+    "training",
+    "tracking",
+    "evaluation",
+    "decoding",
+    "objectives",
+    "model",
+    "data",
+    "corpus",
+]
+SOLE_IMPORTERS = {
+    "deepspeed": "training", "mlflow": "tracking", "sacrebleu": "evaluation", "webdataset": "data",
+    "sentencepiece": "data", "mwparserfromhell": "corpus", "argparse": "cli",
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A wheel, built from a copy of the checkout and installed outside it."""
+    folder = tmp_path_factory.mktemp("install")
+    shutil.copytree(
+        ROOT,
+        folder / "source",
+        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "dstrain-demo", "*venv*"),
+    )
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source"],
+        check=True,
+    )
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")],
+        check=True,
+    )
+    shutil.rmtree(folder / "source")
+    return folder / "site"
+
+
+def test_the_wheel_holds_the_shipped_files_and_runs_the_demo(installed, tmp_path):
+    for folder in ("dstrain/recipes", "ds_configs", "slurm"):
+        assert set(os.listdir(installed / "dstrain" / Path(folder).name)) == set(
+            os.listdir(ROOT / folder)
+        )
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    report = subprocess.check_output(
+        [installed / "bin" / "dstrain", "demo"], cwd=tmp_path, env=environment, encoding="utf-8"
+    )
+    assert "synthetic" in report and "mlflow server" in report and "test BLEU" in report
+    for pair in ("zh-ja", "ja-en"):
+        assert summary(tmp_path / "dstrain-demo" / pair / "run")["dev_bleu"] > 90
+    # Only a checkout knows its commit, so this shows that the wheel's code ran.
+    assert '"commit"' not in (tmp_path / "dstrain-demo" / "zh-ja" / "run" / "run.json").read_text()
+
+
+def test_the_sbatch_scripts_pass_their_arguments_on(installed, text, tmp_path):
+    environment = os.environ | {
+        "PYTHONPATH": str(installed),
+        "PATH": f"{installed / 'bin'}:{os.environ['PATH']}",
+    }
+    data = tmp_path / "my data"
+    corpus = [
+        "--src",
+        "ja",
+        "--tgt",
+        "en",
+        "--train",
+        text / "train",
+        "--dev",
+        text / "dev",
+        "--out",
+        data,
+    ]
+    for name, arguments in (
+        ("prepare", corpus),
+        ("train", train_arguments(data, tmp_path / "run")[1:]),
+    ):
+        subprocess.run(
+            ["bash", installed / "dstrain" / "slurm" / f"{name}.sbatch", *arguments],
+            env=environment,
+            check=True,
+        )
+    assert summary(tmp_path / "run")["steps"] == 6
+
+
+def test_help_imports_nothing_heavy():
+    done = run_cli("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0 and "translate" in done.stdout
+    assert not any(name in done.stderr for name in ("torch", "numpy", "pydantic"))
+
+
+def test_command_line_mistakes_are_one_message(capfd):
+    assert "Did you mean train?" in refusal(capfd, "trian")
+    assert "--out" in refusal(capfd, "train", "translate-tiny", "--data", "x")
+
+
+def test_imports_follow_the_architecture():
+    for path in (ROOT / "dstrain").glob("*/**/*.py"):
+        package = path.relative_to(ROOT / "dstrain").parts[0]
+        above = LAYERS[: LAYERS.index(package)] if package in LAYERS else LAYERS
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                top, second, *_ = [
+                    *(getattr(node, "module", None) or node.names[0].name).split("."),
+                    "",
+                ]
+                assert SOLE_IMPORTERS.get(top, package) == package, path
+                assert top != "dstrain" or second not in above, path
+
+
+def test_every_recipe_key_is_documented():
+    manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
+    assert [key for key in flatten(Recipe().model_dump()) if f"`{key}`" not in manual] == []

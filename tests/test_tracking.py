@@ -1,0 +1,118 @@
+"""The real MLflow: on SQLite, over HTTP, and with the server down or hanging."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import requests
+from mlflow import MlflowClient
+from support import free_port, metrics, summary, train_tiny, train_until_crash, wait_until
+
+from dstrain.tracking import mirror
+from dstrain.tracking.address import how_to_open
+
+LOGGED = {
+    "loss", "dev_loss", "dev_bleu", "tokens_per_second", "flops_per_second", "utilization", "padding",
+    "data_wait", "peak_memory_gb", "hours", "device_hours", "cost", "learning_rate",
+}  # fmt: skip
+
+
+def tracked(experiment):
+    return {
+        "tracking.mlflow": True,
+        "tracking.experiment": experiment,
+        "tracking.price_per_device_hour": 2.5,
+    }
+
+
+def only_run(experiment):
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
+    (run,) = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    history = sorted(
+        client.get_metric_history(run.info.run_id, "loss"), key=lambda metric: metric.step
+    )
+    return run, [metric.value for metric in history]
+
+
+def test_a_resumed_run_is_one_mlflow_run_whose_cost_adds_up(data, tmp_path):
+    name, out = "it's <b>one</b> 实验", tmp_path / "run 'x' ?#"
+    settings = tracked(name) | {"checkpoint.every_steps": 2}
+    train_until_crash(data, out, settings, 4)
+    assert only_run(name)[0].info.status == "FAILED"
+    train_tiny(data, out, settings | {"train.max_steps": 8, "log.every_steps": 1})
+    run, losses = only_run(name)
+    assert (run.info.status, run.info.run_name) == ("FINISHED", out.name)
+    assert len(losses) == 8 and losses[3:] == metrics(out)[3:]
+    assert run.data.metrics.keys() >= LOGGED
+    assert (
+        run.data.params["model.width"] == "32"
+        and run.data.tags["resumed_with.train.max_steps"] == "8"
+    )
+    assert {"code.dstrain", "hardware.device", "engine.zero_stage"} <= run.data.params.keys()
+    assert metrics(out, "hours") == sorted(metrics(out, "hours"))
+    assert run.data.metrics["final/cost"] == pytest.approx(2.5 * summary(out)["hours"], rel=1e-3)
+
+
+def test_the_default_database_has_one_place(data, tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("HOME", str(tmp_path / "my home"))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    train_tiny(data, "run", tracked("dstrain"))
+    assert os.listdir() == ["run"]
+    uri = f"sqlite:///{tmp_path}/my home/.dstrain/mlflow.db"
+    assert how_to_open() == f"mlflow server --backend-store-uri '{uri}'"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert only_run("dstrain")[1] == metrics("run")
+
+
+@pytest.mark.parametrize("state", ["down", "hanging"])
+def test_training_outlives_a_dead_server_and_sends_later(data, tmp_path, monkeypatch, capfd, state):
+    with socket.socket() as server, monkeypatch.context() as patch:
+        server.bind(("127.0.0.1", 0))
+        if state == "hanging":
+            server.listen()
+        patch.setenv(
+            "MLFLOW_TRACKING_URI", f"http://user:secret@127.0.0.1:{server.getsockname()[1]}"
+        )
+        patch.setattr(mirror, "_SERVER_WAIT_SECONDS", 0.5)
+        assert train_tiny(data, tmp_path, tracked(state))["steps"] == 6
+    printed = capfd.readouterr().err
+    assert "MLflow lacks part of this run" in printed and "secret" not in printed
+    train_tiny(data, tmp_path, tracked(state))
+    assert only_run(state)[1] == metrics(tmp_path)
+
+
+def test_a_real_server_gets_the_run(data, tmp_path, monkeypatch):
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--backend-store-uri",
+        f"sqlite:///{tmp_path}/server.db",
+        "--port",
+        port,
+        "--workers",
+        "1",
+    ]
+    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+    def is_up():
+        try:
+            return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
+        except requests.RequestException:
+            return False
+
+    with subprocess.Popen(command, cwd=tmp_path, env=quiet, process_group=0) as server:
+        try:
+            wait_until(is_up)
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+            monkeypatch.setattr(mirror, "_SERVER_WAIT_SECONDS", 60)
+            train_tiny(data, tmp_path / "run", tracked("served"))
+            assert only_run("served")[1] == metrics(tmp_path / "run")
+        finally:
+            os.killpg(server.pid, 9)
