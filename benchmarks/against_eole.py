@@ -41,7 +41,8 @@ def eole_rate(command: str, folder: Path, steps: int) -> float:
         "compute_dtype": "bf16" if uses_bf16 else "fp32", "use_amp": uses_bf16,
         "self_attn_backend": "pytorch", "log_attention_entropy": False,
         # One bucket for the whole corpus gives eole its least padding.
-        "bucket_size": 262144, "batch_type": "tokens", "batch_size": 2400, "normalization": "tokens",
+        "bucket_size": 262144, "batch_type": "tokens", "batch_size": 2400,
+        "normalization": "tokens",
         "optim": "adam", "adam_beta2": 0.98, "learning_rate": 1.0, "decay_method": "noam",
         "max_grad_norm": 0, "label_smoothing": 0.1, "dropout": [0.1], "attention_dropout": [0.0],
         "param_init_method": "xavier_uniform", "train_steps": steps, "save_checkpoint_steps": 0,
@@ -98,7 +99,8 @@ def main() -> None:
         f"train.tokens_per_update={TOKENS_PER_UPDATE}",
     )
     print(
-        f"{hardware()}\ndstrain {ours:.0f} tokens/s, eole {theirs:.0f} tokens/s: {ours / theirs:.2f} times"
+        f"{hardware()}\ndstrain {ours:.0f} tokens/s, eole {theirs:.0f} tokens/s: "
+        f"{ours / theirs:.2f} times"
     )
 
 

@@ -47,7 +47,8 @@ def main() -> None:
         "nakazawa-mlm", data, options.work / "run", options.steps, WARM_UP_STEPS, *size
     )
     print(
-        f"{hardware()}\ndstrain {ours:.0f} tokens/s, transformers {theirs:.0f} tokens/s: {ours / theirs:.2f} times"
+        f"{hardware()}\ndstrain {ours:.0f} tokens/s, transformers {theirs:.0f} tokens/s: "
+        f"{ours / theirs:.2f} times"
     )
 
 

@@ -101,7 +101,8 @@ def dstrain_rate(
     lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     first, *rest = [line for line in lines if "loss" in line]
     print(
-        f"dstrain: padding {rest[-1]['padding']:.1%}, utilisation {rest[-1]['utilization']:.0%}, {rest[-1]['peak_memory_gb']:.1f} GB"
+        f"dstrain: padding {rest[-1]['padding']:.1%}, utilisation {rest[-1]['utilization']:.0%}, "
+        f"{rest[-1]['peak_memory_gb']:.1f} GB"
     )
     return (rest[-1]["tokens"] - first["tokens"]) / sum(
         (line["tokens"] - before["tokens"]) / line["tokens_per_second"]
@@ -116,4 +117,7 @@ def hardware() -> str:
 
     device = choose_device()
     bf16 = "native" if has_native_bf16(device) else "no"
-    return f"{device_name(device)}, {torch.get_num_threads()} threads, {bf16} bf16, torch {torch.__version__}"
+    return (
+        f"{device_name(device)}, {torch.get_num_threads()} threads, {bf16} bf16, torch "
+        f"{torch.__version__}"
+    )

@@ -43,7 +43,8 @@ def write_aspec_je(folder: Path, pairs: int) -> None:
         with (folder / name).open("w", encoding="utf-8") as stream:
             for start, end in zip([0, *ends], ends, strict=False):
                 stream.write(
-                    f"{score}D ||| {start} ||| {''.join(ja[start:end])}。 ||| {' '.join(en[start:end])}.\n"
+                    f"{score}D ||| {start} ||| {''.join(ja[start:end])}。 ||| "
+                    f"{' '.join(en[start:end])}.\n"
                 )
 
 
@@ -60,7 +61,8 @@ def measure_loader(data: Path, recipe: str, tokens: float = 5e6) -> str:
             (batch,) = next(feed).batches
             real, padding = real + batch.counts.tokens, padding + batch.counts.padding
     seconds = max(time.perf_counter() - start, time.process_time() - processor_start)
-    return f"loader, {data}, {recipe}: {real / seconds / 1e6:.1f}M tokens/s, padding {padding / (real + padding):.2%}"
+    rate, share = real / seconds / 1e6, padding / (real + padding)
+    return f"loader, {data}, {recipe}: {rate:.1f}M tokens/s, padding {share:.2%}"
 
 
 def main() -> None:

@@ -39,7 +39,8 @@ def main() -> None:
         for line in map(json.loads, (out / "metrics.jsonl").read_text().splitlines()):
             if "dev_bleu" in line:
                 print(
-                    f"{name}: {line['step']} updates, {60 * (earlier + line['hours']):.1f} minutes in all, dev BLEU {line['dev_bleu']:.1f}"
+                    f"{name}: {line['step']} updates, {60 * (earlier + line['hours']):.1f} "
+                    f"minutes in all, dev BLEU {line['dev_bleu']:.1f}"
                 )
         print(
             name, json.dumps(test_scores(out, options.corpus, options.src, options.tgt)), flush=True

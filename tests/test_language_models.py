@@ -55,9 +55,8 @@ def test_dev_masks_hide_every_chosen_token(data):
 def test_cutting_into_windows_loses_no_token(data, lengths, window, streams):
     objective = objective_of(data, {"objective.window": window, "objective.streams": streams})
     (cut,) = objective.frame((Sentences.from_lists([[9] * length for length in lengths]),))
-    assert sum(cut.to_lists(), []) == [
-        token for length in lengths for token in [9] * length + [EOS]
-    ]
+    assert cut.tokens.tolist() == [token for length in lengths for token in [9] * length + [EOS]]
+    assert cut.lengths.sum() == len(cut.tokens)
     assert all(0 < length <= window for length in cut.lengths)
     if streams:
         assert set(cut.lengths[:-1]) <= {window}

@@ -169,8 +169,8 @@ def test_dropout_zero_turns_off_every_dropout(data):
 
 def test_mask_predict_options_see_the_whole_target_and_predict_lengths():
     settings = ModelSettings(
-        width=16, heads=2, encoder_layers=1, decoder_layers=1, positions="learned", max_positions=20,
-        norm_position="post", causal_decoder=False, length_head=True,
+        width=16, heads=2, encoder_layers=1, decoder_layers=1, positions="learned",
+        max_positions=20, norm_position="post", causal_decoder=False, length_head=True,
     )  # fmt: skip
     model = randomised(Transformer(settings, [30]))
     sentences = [[5, 6, 7], [8, 9]]

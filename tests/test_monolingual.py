@@ -24,7 +24,8 @@ def dump(*bodies, namespace=0):
         f"<page>\n<title>頁{number}</title>\n<ns>{namespace}</ns>\n<revision><text>{body}</text></revision>\n</page>\n"
         for number, body in enumerate(bodies)
     )
-    return f'<mediawiki xmlns="http://www.mediawiki.org/xml/export-0.10/" xml:lang="ja">\n{pages}</mediawiki>\n'.encode()
+    opening = '<mediawiki xmlns="http://www.mediawiki.org/xml/export-0.10/" xml:lang="ja">'
+    return f"{opening}\n{pages}</mediawiki>\n".encode()
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from dstrain.tracking import mirror
 from dstrain.tracking.address import how_to_open
 
 LOGGED = {
-    "loss", "dev_loss", "dev_bleu", "tokens_per_second", "flops_per_second", "utilization", "padding",
-    "data_wait", "peak_memory_gb", "hours", "device_hours", "cost", "learning_rate",
+    "loss", "dev_loss", "dev_bleu", "tokens_per_second", "flops_per_second", "utilization",
+    "padding", "data_wait", "peak_memory_gb", "hours", "device_hours", "cost", "learning_rate",
 }  # fmt: skip
 
 

@@ -100,7 +100,9 @@ def test_each_tensor_is_copied_from_its_side_and_cross_attention_is_fresh(
             weight, parent[origin] if origin else scratch[name], rtol=0, atol=1e-20
         )
     record = json.loads((tmp_path / "run" / "run.json").read_text())["parents"]
-    assert record["copied"] == {name: origin for name in run if (origin := expected_origin(name))}
+    assert record["copied"] | dict.fromkeys(record["fresh"]) == {
+        name: expected_origin(name) for name in run
+    }
     hours = sum(summary(tmp_path / name)["hours"] for name in ("zh", "ja", "run"))
     assert summary(tmp_path / "run")["total_hours"] == pytest.approx(hours, rel=0.05)
 

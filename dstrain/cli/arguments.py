@@ -147,7 +147,8 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]
         overview = _Parser(
             prog="dstrain",
             usage="dstrain COMMAND [--help] ...",
-            description="Train, translate and score translation models with DeepSpeed.\n\ncommands:\n"
+            description="Train, translate and score translation models with DeepSpeed.",
+            epilog="commands:\n"
             + "\n".join(f"  {command:<11}{purpose}" for command, (purpose, _) in _COMMANDS.items()),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )

@@ -32,5 +32,5 @@ def _describe(error: Exception) -> str:
         problem = (
             f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         )
-        return f"{problem}. Check the path, its permissions and the free space, then run the same command again."
+        return f"{problem}. Check the path, its permissions and the free space, then try again."
     return str(error)

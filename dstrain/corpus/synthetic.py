@@ -43,6 +43,9 @@ _VERBS = _words(
 _PAST_TIMES = _words("昨天/昨日/yesterday, 上周/先週/last week, 去年/去年/last year")
 _FUTURE_TIMES = _words("明天/明日/tomorrow, 下周/来週/next week, 明年/来年/next year")
 _NOTHING = ["", "", ""]
+# Future then past; within each, plain then denied.
+_CHINESE_ASPECT = ((("会", ""), ("不会", "")), (("", "了"), ("没有", "")))
+_JAPANESE_ENDING = (("ます", "ません"), ("ました", "ませんでした"))
 
 
 def _object(rng: random.Random) -> tuple[str, str, str]:
@@ -70,14 +73,11 @@ def sentence(rng: random.Random) -> tuple[str, str, str]:
     where = [f"在{place[0]}", f"{place[1]}で", f"at the {place[2]}"] if place[0] else place
     is_denial, is_question = mood == "denial", mood == "question"
 
-    before, after = (
-        (("", "了"), ("没有", ""))[is_denial] if is_past else (("会", "不会")[is_denial], "")
-    )
-    zh = f"{who[0]}{when[0]}{before}{where[0]}{verb[0]}{after}{what[0]}{'吗？' if is_question else '。'}"
+    before, after = _CHINESE_ASPECT[is_past][is_denial]
+    zh = f"{who[0]}{when[0]}{before}{where[0]}{verb[0]}{after}{what[0]}"
+    zh += "吗？" if is_question else "。"
 
-    ending = (("ます", "ません"), ("ました", "ませんでした"))[is_past][
-        is_denial
-    ] + "か" * is_question
+    ending = _JAPANESE_ENDING[is_past][is_denial] + "か" * is_question
     ja = f"{when[1]}{'、' if when[1] else ''}{who[1]}は{where[1]}{what[1]}{verb[1]}{ending}。"
 
     helper = "did" if is_past else "will"

@@ -29,7 +29,7 @@ def write_split(
     for first in blocks:
         path = folder / f"{split}-{len(entry.shards):05d}.tar"
         content = io.BytesIO()
-        spans = []
+        spans: list[tuple[int, int, int]] = []
         # A fixed time makes the same corpus the same bytes.
         with TarWriter(content, encoder=False, mtime=0) as writer:
             for block in chain([first], islice(blocks, SHARD_BLOCKS - 1)):

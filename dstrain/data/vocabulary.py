@@ -62,6 +62,8 @@ def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) 
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
             byte_fallback=True,
+            # Without a piece of its own, a space would come back as the mark.
+            required_chars=_SPACE_MARK,
             add_dummy_prefix=has_words,
             pad_id=PAD,
             unk_id=UNKNOWN,

@@ -51,8 +51,10 @@ def score(
         for path, lines in zip(paths, systems, strict=True)
     ]
     if len(systems) > 1:
-        named = [(str(number), lines) for number, lines in enumerate(systems)]
-        _, tested = PairedTest(named, {"BLEU": bleu}, [references], test_type="bs")()
+        named: list[tuple[str, Sequence[str]]] = [
+            (str(number), lines) for number, lines in enumerate(systems)
+        ]
+        tested: Any = PairedTest(named, {"BLEU": bleu}, [references], test_type="bs")()[1]
         for result, test in zip(results[1:], tested["BLEU"][1:], strict=True):
             # With no difference at all, sacrebleu reports its smallest p-value.
             result["p_value"] = 1.0 if result["bleu"] == results[0]["bleu"] else test.p_value

@@ -81,17 +81,10 @@ class PackedAttention:
 
     def _grouped(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query_slots, key_slots, masks = self._groups
+        groups = query_slots.spread(query), key_slots.spread(key), key_slots.spread(value), masks
         outputs = [
-            F.scaled_dot_product_attention(
-                *tensors, attn_mask=mask, dropout_p=self._dropout, is_causal=self._causal
-            )
-            for *tensors, mask in zip(
-                query_slots.spread(query),
-                key_slots.spread(key),
-                key_slots.spread(value),
-                masks,
-                strict=True,
-            )
+            F.scaled_dot_product_attention(queries, keys, values, mask, self._dropout, self._causal)
+            for queries, keys, values, mask in zip(*groups, strict=True)
         ]
         return query_slots.collect(outputs)
 

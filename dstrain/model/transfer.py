@@ -44,8 +44,8 @@ def check_parent(parent: ModelConfig, child: ModelConfig, stack: str, name: str)
         and language not in parent.languages
     ):
         raise UserError(
-            f"{name} was pretrained on {' and '.join(parent.languages)}, but the {stack} needs {language}. "
-            f"Give --init-{stack} a model that has seen {language}."
+            f"{name} was pretrained on {' and '.join(parent.languages)}, but the {stack} needs "
+            f"{language}. Give --init-{stack} a model that has seen {language}."
         )
     if (
         parent.vocabularies[parent.languages[side]].fingerprint

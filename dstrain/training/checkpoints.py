@@ -132,8 +132,8 @@ def newest_whole_checkpoint(folder: Path, ranks: Ranks) -> Checkpoint | None:
             damaged.append((path, error))
             continue
         with ranks.together():
-            for bad, error in damaged if ranks.is_first else []:
-                log.warning("%s is damaged (%s). Falling back to %s.", bad.name, error, path.name)
+            for bad, fault in damaged if ranks.is_first else []:
+                log.warning("%s is damaged (%s). Falling back to %s.", bad.name, fault, path.name)
                 remove(bad.with_suffix(".damaged"))
                 bad.rename(bad.with_suffix(".damaged"))
         return checkpoint

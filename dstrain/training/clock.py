@@ -47,4 +47,5 @@ class Clock:
         validation = _SAFETY * self.last_seconds.get("validation", step * dev_size_in_updates)
         # A short run keeps most of its time for training, and may then end without a dev BLEU.
         left = self.seconds_for_validation() - min(validation, self._budget / 3) - step
-        return self._usage.seconds / (self._usage.seconds + max(left, 0.0))
+        elapsed = self._usage.seconds
+        return elapsed / (elapsed + left) if left > 0 else 1.0

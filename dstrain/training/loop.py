@@ -89,7 +89,7 @@ class Trainer:
         return None
 
     def _agree(self, update: Update) -> tuple[Counts, float, bool, bool]:
-        """One exchange: the update's counts, rank 0's reading of the clock, and any rank's signal."""
+        """One exchange: the update's counts, rank 0's clock, and any rank's signal."""
         counts = np.sum([batch.counts for batch in update.batches], axis=0).tolist()
         readings = [0.0, 0.0, 0.0]
         if self.ranks.is_first:
@@ -120,9 +120,10 @@ class Trainer:
     def _give_up(self) -> None:
         with self.ranks.together():
             raise RunError(
-                f"The loss or its gradient was not finite in the last {self.state.skipped_in_a_row} steps, up to "
-                f"step {self.state.step}. Any checkpoint and best model are kept. Train into a new folder "
-                "with a lower optimizer.lr, or resume with an fp32 or bf16 config."
+                "The loss or its gradient was not finite in the last "
+                f"{self.state.skipped_in_a_row} steps, up to step {self.state.step}. Any "
+                "checkpoint and best model are kept. Train into a new folder with a lower "
+                "optimizer.lr, or resume with an fp32 or bf16 config."
             )
 
     def _log(self) -> None:

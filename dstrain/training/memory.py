@@ -1,4 +1,4 @@
-"""Choosing a micro-batch that fits, before step 1. A CPU gives no error to catch when it does not."""
+"""Choosing a micro-batch that fits, before step 1: a CPU gives no error to catch later."""
 
 from contextlib import closing
 
@@ -78,8 +78,9 @@ def rows_per_micro_batch(
     with ranks.together():
         if fitting < 1:
             raise UserError(
-                f"One row needs about {(fixed + cost) / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. Use "
-                "train.activation_checkpointing=true, a higher ZeRO stage on more ranks, or a smaller model."
+                f"One row needs about {(fixed + cost) / 1e9:.1f} GB, but {free / 1e9:.1f} GB is "
+                "free. Use train.activation_checkpointing=true, a higher ZeRO stage on more "
+                "ranks, or a smaller model."
             )
     if fitting < wanted:
         log.info(

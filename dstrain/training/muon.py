@@ -66,7 +66,7 @@ class MatrixExchange:
         by_shape = defaultdict(list)
         for index in whole:
             by_shape[self._fragments[index].shape].append(index)
-        results = {}
+        results: dict[int, Tensor] = {}
         for shape, indices in by_shape.items():
             batch = torch.stack([whole[index].view(shape) for index in indices])
             batch = orthogonalise(batch.to(self._ranks.device, self._dtype))

@@ -146,7 +146,8 @@ def _assemble(
     )
 
     log.info(
-        "Training %.1fM parameters on %d x %s with %s (ZeRO-%d, %s); an update is %d rows of %s tokens.",
+        "Training %.1fM parameters on %d x %s with %s (ZeRO-%d, %s); an update is %d rows of %s "
+        "tokens.",
         parameters / 1e6, ranks.size, device_name(ranks.device), settings.name, settings.stage,
         settings.precision, shape.rows, "+".join(map(str, shape.capacities)),
     )  # fmt: skip

@@ -50,8 +50,9 @@ class Task:
             and len({entry.fingerprint for entry in entries.values()}) > 1
         ):
             raise UserError(
-                f"{corpus.location} has a vocabulary per language, but one language model needs one. "
-                f"Pretrain each apart, as with data.languages={languages[0]}, or prepare without --separate-vocab."
+                f"{corpus.location} has a vocabulary per language, but one language model needs "
+                f"one. Pretrain each apart, as with data.languages={languages[0]}, or prepare "
+                "without --separate-vocab."
             )
         first = corpus.split(next(iter(train_splits)))
         config = ModelConfig(
@@ -114,18 +115,20 @@ class Task:
 def _pair_languages(recipe: Recipe, corpus: PreparedCorpus) -> list[str]:
     if "train" not in corpus.manifest.splits:
         raise UserError(
-            f"{corpus.location} holds only monolingual text. Prepare parallel text with --train and --dev, "
-            f"and --vocab {corpus.location} to keep its vocabulary."
+            f"{corpus.location} holds only monolingual text. Prepare parallel text with --train "
+            f"and --dev, and --vocab {corpus.location} to keep its vocabulary."
         )
     entry = corpus.split("train")
     if recipe.data.languages not in (None, tuple(entry.languages)):
         raise UserError(
-            f"{corpus.location} is {'-'.join(entry.languages)}. Remove data.languages, which picks monolingual text."
+            f"{corpus.location} is {'-'.join(entry.languages)}. Remove data.languages, which "
+            "picks monolingual text."
         )
     if max(entry.longest) + 2 > recipe.model.max_positions:
         raise UserError(
             f"{corpus.location} has a sentence of {max(entry.longest)} pieces, too long for "
-            f"model.max_positions={recipe.model.max_positions}. Raise that, or prepare with a lower --max-length."
+            f"model.max_positions={recipe.model.max_positions}. Raise that, or prepare with a "
+            "lower --max-length."
         )
     return entry.languages
 
@@ -140,6 +143,7 @@ def _mono_languages(recipe: Recipe, corpus: PreparedCorpus) -> list[str]:
         if language not in available:
             others = f", or choose data.languages from {', '.join(available)}" if available else ""
             raise UserError(
-                f"{corpus.location} has no monolingual {language} text. Prepare it with --mono {language}=PATH{others}."
+                f"{corpus.location} has no monolingual {language} text. Prepare it with --mono "
+                f"{language}=PATH{others}."
             )
     return list(dict.fromkeys(wanted))

@@ -21,11 +21,11 @@ def claimed(folder: Path) -> Iterator[Path]:
     """Hold `folder`, and yield a place in it for work that is removed at the end."""
     is_new = not folder.exists()
     staging = folder / _STAGING_NAME
-    if not is_new and not staging.exists() and not (folder / MANIFEST_NAME).exists():
-        if other := next((path for path in folder.iterdir() if path.name != LOCK_NAME), None):
-            raise UserError(
-                f"{folder} is not a prepared corpus, and holds {other.name}. Give --out a new folder."
-            )
+    names = set() if is_new else {path.name for path in folder.iterdir()} - {LOCK_NAME}
+    if names and not names & {_STAGING_NAME, MANIFEST_NAME}:
+        raise UserError(
+            f"{folder} is not a prepared corpus, and holds {min(names)}. Give --out a new folder."
+        )
     with exclusive(folder):
         remove(staging)
         staging.mkdir()

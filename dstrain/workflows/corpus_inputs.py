@@ -65,7 +65,8 @@ def find_inputs(
             raise UserError("Give a corpus: --train and --dev, or --aspec, or --mono LANG=PATH.")
         if missing := [language for language in pair if language not in mono]:
             raise UserError(
-                f"There is no {missing[0]} text. Add --mono {missing[0]}=PATH, or --train and --dev."
+                f"There is no {missing[0]} text. Add --mono {missing[0]}=PATH, or --train and "
+                "--dev."
             )
         return CorpusInputs(list(dict.fromkeys([*pair, *mono])), {}, mono_paths)
 

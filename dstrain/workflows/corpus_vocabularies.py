@@ -29,7 +29,8 @@ def existing_vocabularies(location: str | Path, languages: Sequence[str]) -> dic
     for language in languages:
         if language not in known:
             raise UserError(
-                f"{location} has a vocabulary for {' and '.join(known)}, not for {language}. Check the language codes."
+                f"{location} has a vocabulary for {' and '.join(known)}, not for {language}. "
+                "Check the language codes."
             )
     return {language: known[language] for language in languages}
 
@@ -40,7 +41,7 @@ def learn_vocabularies(
     if size is None:
         most = max(counts["read"] - counts["empty"] for counts in text.counts.values())
         size = _LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE
-    vocabularies = {}
+    vocabularies: dict[str, Vocabulary] = {}
     for group in [[language] for language in languages] if separate else [list(languages)]:
         log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(group))
         sides = [

@@ -35,7 +35,8 @@ def demo(out: str | Path = "dstrain-demo") -> str:
     return "\n\n".join(
         [
             *reports,
-            "The corpus is synthetic, made by a small grammar: its BLEU says nothing about real text.",
+            "The corpus is synthetic, made by a small grammar: its BLEU says nothing about real "
+            "text.",
             f"Translate more: dstrain translate {shlex.quote(str(folder / 'zh-ja' / 'run'))}\n"
             f"Open MLflow (experiment dstrain-demo): {how_to_open()}",
         ]

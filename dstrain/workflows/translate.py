@@ -32,13 +32,7 @@ def translate(
     """From `input` or stdin to `output` or stdout. An output file appears only when whole."""
     if input and output and Path(input).resolve() == Path(output).resolve():
         raise UserError(f"--output would replace the input {input}. Give it another name.")
-    # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
-    lines = (
-        read_lines(Path(input))
-        if input
-        else decode_lines(open(sys.stdin.fileno(), "rb", closefd=False), "stdin")
-    )
-    windows = _ReadAhead(lines)
+    windows = _ReadAhead(read_lines(Path(input)) if input else _read_stdin())
     keep_freed_memory()
     translator = Translator.load(run, device)
     translator.translate([], beam, batch_size)  # Checks the options before any input is awaited.
@@ -58,6 +52,12 @@ def translate(
             bar.update(len(window))
 
 
+def _read_stdin() -> Iterator[str]:
+    # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        yield from decode_lines(stream, "stdin")
+
+
 def _open_output(path: Path, stack: ExitStack) -> IO[bytes]:
     if path.is_file() or not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ def _open_output(path: Path, stack: ExitStack) -> IO[bytes]:
 
 
 class _ReadAhead:
-    """Yields whatever lines have arrived, so a file is batched and a typed line answered at once."""
+    """Yields whatever lines have arrived, so files are batched and typed lines answered."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self._queue: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
