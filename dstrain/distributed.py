@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,10 @@ class Ranks:
             yield
         except (UserError, OSError) as error:
             failure = error
+        self.raise_first(failure)
+
+    def raise_first(self, failure: Exception | None) -> None:
+        """Raise, on every rank, the failure of the lowest rank that has one. Rank 0 reports it."""
         for found in self.gather(failure):
             if found is not None:
                 vars(found)["is_reported_elsewhere"] = not self.is_first
@@ -76,23 +81,28 @@ def join_ranks() -> Ranks:
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)
     if not dist.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=_meet(rank, size), rank=rank, world_size=size)
     host_group = dist.new_group(backend="gloo") if size > 1 else None
     host = socket.gethostname()
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-    places = Ranks(rank, size, 1, device, host_group).gather((host, gpu))
-    ranks = Ranks(rank, size, [name for name, _ in places].count(host), device, host_group)
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    places = Ranks(rank, size, 1, device, host_group).gather((host, gpu, cores))
+    neighbours = [their_cores for name, _, their_cores in places if name == host]
+    ranks = Ranks(rank, size, len(neighbours), device, host_group)
     with ranks.together():
-        refuse_shared_gpus(places)
-    if "OMP_NUM_THREADS" not in os.environ or os.environ.get("TORCHELASTIC_RUN_ID"):
-        # torchrun sets one thread per rank, however many cores there are.
-        torch.set_num_threads(max(1, usable_cores() // ranks.on_this_machine))
+        refuse_shared_gpus([place[:2] for place in places])
+    # torchrun asks for one thread per rank, however many cores there are.
+    unset = (None, "1") if "TORCHELASTIC_RUN_ID" in os.environ else (None,)
+    if os.environ.get("OMP_NUM_THREADS") in unset:
+        torch.set_num_threads(max(1, usable_cores() // neighbours.count(cores)))
     return ranks
 
 
 def leave_ranks() -> None:
-    if dist.is_initialized():
+    """For the end of a process; gloo's threads can otherwise abort its exit."""
+    if dist.is_initialized() and dist.get_world_size() > 1:
+        dist.barrier()
         dist.destroy_process_group()
 
 

@@ -31,6 +31,13 @@ def has_native_bf16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def has_native_fp16(device: torch.device) -> bool:
+    """By DeepSpeed's own test: it refuses fp16 on anything else."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (7, 0)
+    return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

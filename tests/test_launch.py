@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from support import (
@@ -23,8 +25,10 @@ from support import (
     wait_until,
 )
 
+from dstrain.data.prepared import PreparedCorpus
 from dstrain.distributed import refuse_shared_gpus
 from dstrain.errors import UserError
+from dstrain.seeds import Purpose
 
 SETTINGS = {"optimizer.eps": 1e-4}
 FP32 = ["--ds-config", "zero2_fp32"]
@@ -136,6 +140,20 @@ def test_a_mistake_on_several_ranks_is_one_message(tmp_path):
     done = run_cli(*train_arguments(tmp_path / "absent", tmp_path / "run", {}, "--nproc", "2"))
     assert done.returncode == 2
     assert len(done.stderr.splitlines()) == 1 and "not a prepared corpus" in done.stderr
+
+
+def test_a_bad_block_on_one_rank_is_one_message(data, tmp_path):
+    shard = shutil.copytree(data, tmp_path / "data") / "train-00000.tar"
+    corpus = PreparedCorpus(data)
+    # The last of an epoch's blocks is first read by the last lanes, not by rank 0's trial row.
+    last = np.random.default_rng([1, Purpose.BLOCK_ORDER, 0]).permutation(3)[-1]
+    content = bytearray(shard.read_bytes())
+    content[corpus.split("train").blocks[last].offset] ^= 1
+    shard.write_bytes(content)
+    two_rows = {"train.tokens_per_update": 600}
+    done = run_cli(*train_arguments(shard.parent, tmp_path / "run", two_rows, "--nproc", "2"))
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert done.stderr.count("train-00000.tar is truncated or altered") == 1
 
 
 def test_fewer_ranks_than_asked_for_are_refused(data, tmp_path):

@@ -8,7 +8,7 @@ from support import read_pairs, refusal, run_cli, train_tiny, write_pairs
 import dstrain
 from dstrain.corpus.conventions import Convention
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.workflows.corpus_summary import summarise
+from dstrain.workflows.preparation.summary import summarise
 
 ASPEC_STYLE = ["ＤＮＡを，３．５％（ｗ／ｖ）で調べた。"] * 5
 MANUAL_STYLE = ["DNAを、3.5%(w/v)で調べた。"] * 5
@@ -141,6 +141,7 @@ def test_a_dump_goes_through_extract_and_prepare(tmp_path, parallel):
     path.write_bytes(bz2.compress(dump(ARTICLE, "{{a|" * 5000 + "}}" * 5000)))
     expected = ["図書館は町の東にある建物である。", "毎朝九時に開く。"]
     assert run_cli("extract", path, "--lang", "ja").stdout.splitlines() == expected
+    assert list(dstrain.extract(str(path), lang="ja")) == expected
     manifest = dstrain.prepare(
         out=tmp_path / "data", mono={"ja": path}, mono_add_train=False, **parallel[0]
     )

@@ -218,7 +218,7 @@ def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypa
     config = tmp_path / "fp16.json"
     fp16 = {"enabled": True, "initial_scale_power": 21, "hysteresis": 1}
     config.write_text(json.dumps({"fp16": fp16, "zero_optimization": {"stage": stage}}))
-    settings = {"train.max_steps": 12, "checkpoint.keep": 4}
+    settings = {"train.max_steps": 12, "checkpoint.every_steps": 2, "checkpoint.keep": 6}
     result = train_tiny(**job(data, tmp_path / "whole", "muon", config, settings))
     assert 0 < result["skipped_steps"] < 10
     losses = [loss for loss in metrics(tmp_path / "whole") if loss is not None]
@@ -227,7 +227,7 @@ def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypa
     shutil.copytree(
         tmp_path / "whole",
         run,
-        ignore=shutil.ignore_patterns("summary.json", "model", "step-*[269]"),
+        ignore=shutil.ignore_patterns("summary.json", "model", "step-*[468]", "step-*1?"),
     )
     train_tiny(**job(data, run, "muon", config, settings))
     assert metrics(run) == metrics(tmp_path / "whole")

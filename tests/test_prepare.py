@@ -14,7 +14,7 @@ from dstrain.corpus.lines import as_one_line
 from dstrain.data import encoding, shards
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.files import exclusive
-from dstrain.workflows import corpus_folder
+from dstrain.workflows.preparation import folder as corpus_folder
 
 LONG = "长" * 100_000, "長" * 100_000
 LOPSIDED = "书", "先生は本を買いました。" * 8
@@ -172,6 +172,8 @@ def test_a_damaged_corpus_is_rebuilt(tmp_path, pairs):
     (tmp_path / "data" / "train-00000.tar").write_bytes(bytes(len(whole["train-00000.tar"])))
     prepare(tmp_path, pairs)
     assert stored(tmp_path / "data") == whole
+    (tmp_path / "data" / "manifest.json").write_text("{")
+    assert prepare(tmp_path, pairs, overwrite=True).splits["train"].sentences == len(pairs)
 
 
 def test_a_failure_while_publishing_leaves_no_corpus_and_can_be_repeated(

@@ -224,6 +224,29 @@ def test_lasting_non_finite_steps_stop_the_run_and_keep_the_good_checkpoint(
     assert metrics(tmp_path) == metrics(unbroken)
 
 
+def test_lasting_overflow_in_fp16_stops_with_a_message_and_keeps_good_checkpoints(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    poison(monkeypatch, lambda call: call > 4)
+    with pytest.raises(RunError, match="last 25 steps"):
+        train_tiny(
+            data,
+            tmp_path,
+            {"train.max_steps": 50, "checkpoint.every_steps": 1},
+            ds_config="zero1_fp16",
+        )
+    assert (tmp_path / "checkpoints" / "step-000000004").exists()
+
+
+def test_a_run_that_left_nothing_can_be_replaced_and_is_not_charged_for(data, tmp_path):
+    train_until_crash(data, tmp_path, {}, 3)
+    usage = tmp_path / "usage.json"
+    usage.write_text(json.dumps(json.loads(usage.read_text()) | {"hours": 5}))
+    assert train_tiny(data, tmp_path, {"optimizer.lr": 1e-3})["hours"] < 5
+    assert len(metrics(tmp_path)) == 6
+
+
 def test_a_batch_too_large_for_memory_is_split_with_the_same_update(
     data, tmp_path, monkeypatch, capfd
 ):
@@ -236,6 +259,12 @@ def test_a_batch_too_large_for_memory_is_split_with_the_same_update(
     monkeypatch.setattr(memory, "free_memory", lambda *_: 1e6)
     assert "activation_checkpointing" in refusal(capfd, *train_arguments(data, tmp_path / "none"))
     assert not checkpoints.list_checkpoints(tmp_path / "none" / "checkpoints")
+
+
+def test_a_limit_shorter_than_start_up_still_gives_a_model(data, tmp_path):
+    result = train_tiny(data, tmp_path, {"train.max_minutes": 1e-6})
+    assert (result["stopped_by"], result["steps"], result["best_step"]) == ("max_minutes", 1, 1)
+    assert "dev_loss" in result and "dev_bleu" not in result
 
 
 def test_minutes_add_up_across_resumes_and_drive_the_decay(data, tmp_path):

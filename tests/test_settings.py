@@ -172,7 +172,7 @@ def test_settings_that_train_wrongly_are_corrected(tmp_path, monkeypatch, config
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"fp16": {"enabled": true}}', "this CPU lacks"),
+        ('{"fp16": {"enabled": true}}', "this device lacks"),
         ('{"fp16": {"enabled": true}, "bf16": {"enabled": true}}', "both"),
         (
             '{"bf16": {"enabled": true, "bf16_master_weights_and_grads": true}}',

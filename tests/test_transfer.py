@@ -164,6 +164,22 @@ def test_a_run_resumes_after_its_parent_is_gone_but_not_from_another(data, lm, t
     assert result["total_hours"] > result["hours"]
 
 
+def test_a_one_language_model_lends_its_vocabulary(data, text, tmp_path):
+    pairs = {"src": "zh", "tgt": "ja", "train": text / "train", "dev": text / "dev"}
+    train_tiny(data, tmp_path / "shared", {"data.languages": "zh"}, "mlm-tiny")
+    manifest = dstrain.prepare(out=tmp_path / "a", vocab=tmp_path / "shared", **pairs)
+    assert manifest.vocabularies["ja"].languages == ["zh", "ja"]
+    dstrain.prepare(out=tmp_path / "mono", mono={"ja": text / "mono.ja"}, vocab_size=450)
+    train_tiny(tmp_path / "mono", tmp_path / "ja", {}, "mlm-tiny")
+    dstrain.prepare(out=tmp_path / "b", vocab=tmp_path / "ja", vocab_size=400, **pairs)
+    train_tiny(tmp_path / "b", tmp_path / "run", FROZEN, init_decoder=tmp_path / "ja")
+    run, parent = best_weights(tmp_path / "run"), best_weights(tmp_path / "ja")
+    torch.testing.assert_close(run["decoder_tokens.weight"], parent["tokens.weight"])
+    assert len(run["tokens.weight"]) == 400
+    with pytest.raises(dstrain.UserError, match="second vocabulary for ja"):
+        dstrain.prepare(out=tmp_path / "c", vocab=[tmp_path / "shared", tmp_path / "ja"], **pairs)
+
+
 def test_weights_that_do_not_fit_are_refused_and_leave_no_run(data, text, lm, tmp_path, capfd):
     out = tmp_path / "run"
 

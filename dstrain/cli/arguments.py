@@ -59,7 +59,12 @@ def _prepare(parser: _Parser) -> None:
     add("--vocab-size", type=int, metavar="N", help="default: 8000, or 32000 from 300,000 lines")
     add("--vocab-type", choices=["bpe", "unigram"], help="default: bpe")
     add("--separate-vocab", action="store_true", help="one vocabulary per language")
-    add("--vocab", metavar="DATA", help="reuse the vocabulary of a prepared corpus or a run")
+    add(
+        "--vocab",
+        action="append",
+        metavar="DATA",
+        help="reuse the vocabulary of a prepared corpus or a run",
+    )
     add = parser.add_argument_group("filters of training pairs").add_argument
     add("--max-length", type=int, metavar="N", help="pieces per side (default: 256; 0: off)")
     add(

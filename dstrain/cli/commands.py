@@ -25,7 +25,7 @@ def demo(options: Options) -> None:
 
 
 def prepare(options: Options) -> None:
-    from dstrain.workflows.corpus_summary import summarise
+    from dstrain.workflows.preparation.summary import summarise
 
     mono: dict[str, list[str]] = {}
     for argument in options.pop("mono", []):
@@ -49,16 +49,13 @@ def extract(options: Options) -> None:
     from dstrain.messages import log
 
     counts = ExtractionCounts()
-    _print_lines(
-        dstrain.extract(Path(options.pop("path")), options.pop("lang"), counts=counts, **options)
-    )
+    _print_lines(dstrain.extract(counts=counts, **options))
     log.info(
         ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in asdict(counts).items())
     )
 
 
 def train(options: Options) -> None:
-    from dstrain.cluster.local import command_start_time
     from dstrain.config.recipe import parse_overrides
     from dstrain.tracking.address import how_to_open
 
@@ -67,9 +64,11 @@ def train(options: Options) -> None:
     if not recipes:
         raise UserError("Name a recipe, such as translate-tiny, or a YAML file.")
     words.remove(recipes[0])
-    summary = dstrain.train(
-        recipes[0], overrides=parse_overrides(words), started_at=command_start_time(), **options
-    )
+    summary = dstrain.train(recipes[0], overrides=parse_overrides(words), **options)
+    if "RANK" in os.environ:
+        from dstrain.distributed import leave_ranks
+
+        leave_ranks()
     if os.environ.get("RANK", "0") == "0":
         _print_lines([json.dumps(summary, indent=2)])
         print(

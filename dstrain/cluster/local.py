@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -74,16 +75,15 @@ def exit_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def command_start_time() -> float:
-    """When the user's command began, counting the launcher that started this rank."""
-    if STARTED_AT in os.environ:
-        return float(os.environ[STARTED_AT])
-    process = psutil.Process()
-    for parent in process.parents() if "RANK" in os.environ else []:
-        try:
+def launcher_seconds() -> float:
+    """How long the launchers that started this rank took to do so.
+
+    Their processor time, not their age: a shell that runs `a && b` turns into b, keeping its age.
+    """
+    seconds = 0.0
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents() if "RANK" in os.environ else []:
             if not _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:4]}:
                 break
-        except psutil.Error:
-            break
-        process = parent
-    return float(process.create_time())
+            seconds += sum(parent.cpu_times()[:2])
+    return seconds

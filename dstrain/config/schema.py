@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+MAX_BEAM = 200
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -115,7 +116,7 @@ class ValidSettings(Settings):
     every_steps: NonNegativeInt = 1000
     metric: Literal["bleu", "loss"] = "bleu"
     patience: NonNegativeInt = 0
-    beam: PositiveInt = 1
+    beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 1
 
 
 class CheckpointSettings(Settings):

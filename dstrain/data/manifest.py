@@ -34,6 +34,7 @@ class VocabularyEntry(BaseModel):
     name: str
     size: int
     fingerprint: str
+    languages: list[str]
 
 
 class SplitEntry(BaseModel):

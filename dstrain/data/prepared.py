@@ -15,7 +15,7 @@ from dstrain.data.vocabulary import Vocabulary, load_vocabulary
 from dstrain.errors import UserError, nearest_name_hint
 from dstrain.files import parse_versioned
 
-_REMEDY = "Copy it again, or run `dstrain prepare` again."
+_REMEDY = "Copy it again, or prepare it again with --overwrite."
 
 
 class PreparedCorpus:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dstrain.config.schema import MAX_BEAM
 from dstrain.corpus.lines import as_one_line
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.beam import beam_search
@@ -16,7 +17,6 @@ from dstrain.languages import has_spaced_words, is_unspaced
 from dstrain.model.stored import StoredModel
 
 DEFAULT_BEAM = 5
-MAX_BEAM = 200
 # Hypotheses decoded together, and the source tokens that they may cover.
 _BATCH_HYPOTHESES = {"cpu": 320, "cuda": 2560}
 _BATCH_TOKENS_PER_HYPOTHESIS = 48

@@ -20,7 +20,8 @@ from dstrain.tracking.address import SQLITE, database_file, tracking_uri
 _INTERVAL_SECONDS = 5.0
 # How long the end of a run waits: a local database always answers, a server may never.
 _LOCAL_WAIT_SECONDS, _SERVER_WAIT_SECONDS = 120.0, 10.0
-_ID_TAG, _SENT_TAG = "dstrain.id", "dstrain.sent_through"
+_ID_TAG = "dstrain.id"
+_SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -34,7 +35,7 @@ class Mirror:
         self._client: Any = None
         self._run_id: str | None = None
         self._offset = 0
-        self._sent_through = (-1, 0)
+        self._last_steps: dict[str, int] = {}
         self._final_status: str | None = None
         self._problem: str | None = None
         self._is_complete = False
@@ -81,25 +82,34 @@ class Mirror:
     def _send(self, status: str | None) -> None:
         self._client = self._client or _connect(self._uri)
         self._run_id = self._run_id or self._open_run()
+        self._send_new_lines()
+        if status is not None:
+            self._finish(status)
+
+    def _send_new_lines(self) -> None:
         from mlflow.entities import Metric, RunTag
 
         lines, offset = self._run.read_metrics(self._offset)
-        # A step's training line comes before its validation line.
-        places = [(line["step"], int("loss" not in line)) for line in lines]
-        metrics = [
-            Metric(name, value, int(1000 * line["time"]), line["step"])
-            for line, place in zip(lines, places, strict=True)
-            for name, value in line.items()
-            if place > self._sent_through and name not in ("step", "time") and value is not None
-        ]
+        metrics, last_steps = [], dict(self._last_steps)
+        for line in lines:
+            step, moment = line.pop("step"), int(1000 * line.pop("time"))
+            tag = _SENT_TAGS["loss" in line]
+            # A resumed run takes some steps again, and MLflow would keep both values.
+            if step > last_steps[tag]:
+                last_steps[tag] = step
+                metrics += [
+                    Metric(name, value, moment, step)
+                    for name, value in line.items()
+                    if value is not None
+                ]
         if metrics:
-            self._client.log_batch(
-                self._run_id, metrics, tags=[RunTag(_SENT_TAG, "{}:{}".format(*places[-1]))]
-            )
-            self._sent_through = places[-1]
-        self._offset = offset
-        if status is None:
-            return
+            tags = [RunTag(tag, str(step)) for tag, step in last_steps.items()]
+            self._client.log_batch(self._run_id, metrics, tags=tags)
+        self._last_steps, self._offset = last_steps, offset
+
+    def _finish(self, status: str) -> None:
+        from mlflow.entities import Metric
+
         if summary := self._run.read("summary"):
             numbers = {
                 name: value
@@ -128,8 +138,7 @@ class Mirror:
                 experiment, tags={_ID_TAG: record["id"]}, run_name=self._run.path.name
             )
         )
-        step, kind = run.data.tags.get(_SENT_TAG, "-1:0").split(":")
-        self._sent_through = int(step), int(kind)
+        self._last_steps = {tag: int(run.data.tags.get(tag, -1)) for tag in _SENT_TAGS}
 
         described = {
             key: record[key] for key in ("recipe_name", "data", "engine", "hardware", "code")

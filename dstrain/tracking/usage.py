@@ -21,7 +21,10 @@ class Usage:
         )
         self._start = time.monotonic() - (time.time() - started_at)
         self._per_hour = {"hours": 1.0, "device_hours": devices, "cost": devices * price}
-        self._earlier = run.read("usage") or dict.fromkeys(self._per_hour, 0.0)
+        earlier = run.read("usage") or {}
+        # A run that left nothing may have been replaced by one with other settings.
+        is_ours = earlier.get("run") == record["id"]
+        self._earlier = earlier if is_ours else dict.fromkeys(self._per_hour, 0.0)
         self._last_save = 0.0
 
     @property
@@ -46,7 +49,7 @@ class Usage:
         self._last_save = time.monotonic()
         if self._writes:
             with suppress(OSError):
-                self._run.write("usage", self.report())
+                self._run.write("usage", {"run": self._record["id"], **self.report()})
 
     def save_now_and_then(self) -> None:
         if time.monotonic() - self._last_save > _SAVE_SECONDS:

@@ -14,7 +14,7 @@ import torch
 
 from dstrain.config.shipped import find_file
 from dstrain.errors import UserError
-from dstrain.hardware import has_native_bf16
+from dstrain.hardware import has_native_bf16, has_native_fp16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -62,10 +62,17 @@ class EngineSettings:
         return DTYPES[self.precision]
 
 
+def _fast_half_precisions(device: torch.device) -> dict[str, bool]:
+    """In order of preference."""
+    return {
+        "bf16": has_native_bf16(device),
+        "fp16": device.type == "cuda" and has_native_fp16(device),
+    }
+
+
 def default_name(device: torch.device) -> str:
-    if has_native_bf16(device):
-        return "zero1_bf16"
-    return "zero1_fp16" if device.type == "cuda" else "zero0_fp32"
+    halves = (name for name, is_fast in _fast_half_precisions(device).items() if is_fast)
+    return next((f"zero1_{name}" for name in halves), "zero0_fp32")
 
 
 def load_engine_settings(name: str | Path | None, device: torch.device) -> EngineSettings:
@@ -136,7 +143,7 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resolve_auto_precision(config: dict[str, Any], device: torch.device) -> None:
-    usable = {"bf16": has_native_bf16(device), "fp16": device.type == "cuda"}
+    usable = _fast_half_precisions(device)
     is_chosen = any(
         _lookup(config, f"{key}.enabled") is True for key in (*usable, "torch_autocast")
     )
@@ -191,12 +198,10 @@ def _correct_precision(
         config.pop("data_types", None)
         return "fp32"
     (precision,) = native
-    if (
-        precision == "fp16"
-        and device.type == "cpu"
-        and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
-    ):
-        raise UserError(f"{path} asks for fp16, which this CPU lacks. Use an fp32 or bf16 config.")
+    if precision == "fp16" and not has_native_fp16(device):
+        raise UserError(
+            f"{path} asks for fp16, which this device lacks. Use an fp32 or bf16 config."
+        )
     if zero.get("stage", 0) == 0:
         zero["stage"] = 1
         corrections.append(f"stage 1 replaces stage 0, whose {precision} updates are wrong")

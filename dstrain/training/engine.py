@@ -38,17 +38,15 @@ def import_deepspeed() -> ModuleType:
         sys.modules["mlflow"] = None  # type: ignore[assignment]
     # Spares a warning that no GPU was found.
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
-    stdout, sys.stdout = sys.stdout, sys.stderr  # Its logger keeps the stream that it finds.
     try:
         import deepspeed
     finally:
-        sys.stdout = stdout
         if hidden:
             del sys.modules["mlflow"]
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    # Otherwise joining a process group on a CPU compiles this op, even for one rank.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Otherwise joining a process group probes the compiler and, on a CPU, builds an op.
+    deepspeed.ops.__compatible_ops__ = {}
     module: ModuleType = deepspeed
     return module
 
@@ -88,6 +86,9 @@ class Engine:
             reason = " ".join(str(error).split()).partition(" [type=")[0]
             raise UserError(f"DeepSpeed refuses the config {settings.name}: {reason}") from error
         self._engine.train()
+        if scaler := self._dynamic_loss_scaler:
+            # The loop counts skipped steps, and stops with a message that says what to do.
+            scaler.raise_error_at_min_scale = False
         self._is_replicated = settings.stage == 0
         self.fragments = locate_fragments(self._engine, self.optimizer.named_groups, ranks.rank)
         halves = settings.precision != "fp32" and has_native_bf16(ranks.device)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dstrain.distributed import Ranks
-from dstrain.errors import RunError
+from dstrain.errors import RunError, UserError
+from dstrain.messages import log
 from dstrain.model.stored import StoredModel, read_provenance
 from dstrain.objectives.base import Counts
 from dstrain.runs import RunFolder
@@ -27,6 +28,8 @@ from dstrain.training.task import Task
 from dstrain.training.validation import Validator
 
 INTERRUPTED = "interrupted"
+# fp16 overflows this many times in a row whenever it has tried too high a loss scale.
+_LOSS_SCALE_SKIPS = 2
 
 
 @dataclass
@@ -66,9 +69,10 @@ class Trainer:
         if 0 < recipe.valid.patience <= state.validations_since_best:
             return "patience"
         start = time.monotonic()
-        update = next(self.feed)
-        self.meter.data_wait += time.monotonic() - start
-        counts, time_spent, is_save_due, is_interrupted = self._agree(update)
+        update, counts, time_spent, is_save_due, is_interrupted = self._agree_on_next_update()
+        if time_spent >= 1 and not state.step:
+            log.warning("Starting up has used all of train.max_minutes. Taking one step.")
+            time_spent = 0.0
         progress, limit = nearest_limit(recipe.train, state.step, self.meter.epochs, time_spent)
         if progress >= 1:
             return limit
@@ -88,9 +92,16 @@ class Trainer:
             self._save()
         return None
 
-    def _agree(self, update: Update) -> tuple[Counts, float, bool, bool]:
-        """One exchange: the update's counts, rank 0's clock, and any rank's signal."""
-        counts = np.sum([batch.counts for batch in update.batches], axis=0).tolist()
+    def _agree_on_next_update(self) -> tuple[Update, Counts, float, bool, bool]:
+        """One exchange: the update's counts, rank 0's clock, and any rank's signal or bad shard."""
+        start = time.monotonic()
+        update, failure = Update([], {}), None
+        try:
+            update = next(self.feed)
+        except (UserError, OSError) as error:
+            failure = error
+        self.meter.data_wait += time.monotonic() - start
+        counts = np.sum([Counts(), *(batch.counts for batch in update.batches)], axis=0).tolist()
         readings = [0.0, 0.0, 0.0]
         if self.ranks.is_first:
             dev_size = self.validator.tokens / self.recipe.train.tokens_per_update
@@ -99,10 +110,11 @@ class Trainer:
                 self.clock.seconds_for_validation(),
                 self.clock.is_save_due(),
             ]
-        *counts, time_spent, self._seconds_for_validation, is_save_due, signals = self.ranks.sum(
-            [*counts, *readings, self.is_interrupted()]
-        )
-        return Counts(*counts), time_spent, bool(is_save_due), bool(signals)
+        totals = self.ranks.sum([*counts, *readings, self.is_interrupted(), failure is not None])
+        *counts, time_spent, self._seconds_for_validation, is_save_due, signals, failures = totals
+        if failures:
+            self.ranks.raise_first(failure)
+        return update, Counts(*counts), time_spent, bool(is_save_due), bool(signals)
 
     def _apply(self, update: Update, counts: Counts, progress: float) -> None:
         state, recipe = self.state, self.recipe
@@ -118,13 +130,12 @@ class Trainer:
             self._give_up()
 
     def _give_up(self) -> None:
-        with self.ranks.together():
-            raise RunError(
-                "The loss or its gradient was not finite in the last "
-                f"{self.state.skipped_in_a_row} steps, up to step {self.state.step}. Any "
-                "checkpoint and best model are kept. Train into a new folder with a lower "
-                "optimizer.lr, or resume with an fp32 or bf16 config."
-            )
+        message = (
+            f"The loss or its gradient was not finite in the last {self.state.skipped_in_a_row} "
+            f"steps, up to step {self.state.step}. Any checkpoint and best model are kept. Train "
+            "into a new folder with a lower optimizer.lr, or resume with an fp32 or bf16 config."
+        )
+        self.ranks.raise_first(RunError(message))
 
     def _log(self) -> None:
         line = self.meter.take_line()
@@ -164,7 +175,8 @@ class Trainer:
 
     def _save(self) -> None:
         # Weights that give no finite gradient must not push out a good checkpoint.
-        if self.state.skipped_in_a_row and not self.engine.loss_scaler_state:
+        routine_skips = _LOSS_SCALE_SKIPS if self.engine.loss_scaler_state else 0
+        if not self.state.step or self.state.skipped_in_a_row > routine_skips:
             return
         with self.clock.timing("save"):
             self.meter.fold()
@@ -182,13 +194,14 @@ class Trainer:
                 content,
                 self.engine,
                 self.ranks,
-                self.recipe.checkpoint.keep,
+                self.recipe.checkpoint.keep + state.skipped_in_a_row,
             )
 
     def _record(self, values: dict[str, Any]) -> None:
-        if self.ranks.is_first:
-            line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}
-            self.run.append_metrics(line)
+        line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}
+        with self.ranks.together():
+            if self.ranks.is_first:
+                self.run.append_metrics(line)
 
 
 def _is_multiple(step: int, interval: int) -> bool:

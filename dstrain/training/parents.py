@@ -96,10 +96,10 @@ def _lineage(model_folder: Path) -> dict[str, dict[str, float]]:
     if provenance is None:
         return {}
     lineage: dict[str, dict[str, float]] = provenance["usage"]
-    run = RunFolder(model_folder.parent)
+    usage = RunFolder(model_folder.parent).read("usage") or {}
     # The model knows its run's usage up to its own step; the run folder knows all of it.
-    if (run.read("run") or {}).get("id") == provenance["run"] and (usage := run.read("usage")):
-        lineage[provenance["run"]] = {name: usage[name] for name in lineage[provenance["run"]]}
+    if usage.get("run") == provenance["run"]:
+        lineage[usage["run"]] = {name: usage[name] for name in lineage[usage["run"]]}
     return lineage
 
 

@@ -88,10 +88,8 @@ def run_training(
             reason = trainer.train()
             if reason == INTERRUPTED:
                 status = "KILLED"
-                with ranks.together():
-                    raise Interrupted(
-                        f"Stopped at step {trainer.state.step}. The same command resumes."
-                    )
+                message = f"Stopped at step {trainer.state.step}. The same command resumes."
+                ranks.raise_first(Interrupted(message))
             with ranks.together():
                 if ranks.is_first:
                     run.write("summary", _summarise(trainer, reason))

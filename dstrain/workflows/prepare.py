@@ -14,10 +14,10 @@ from dstrain.data.shards import write_split
 from dstrain.data.vocabulary import MAX_SIZE, Vocabulary
 from dstrain.errors import UserError
 from dstrain.messages import log
-from dstrain.workflows import corpus_folder
-from dstrain.workflows.corpus_inputs import Paths, find_inputs
-from dstrain.workflows.corpus_text import CorpusText
-from dstrain.workflows.corpus_vocabularies import existing_vocabularies, learn_vocabularies
+from dstrain.workflows.preparation import folder as corpus_folder
+from dstrain.workflows.preparation.inputs import Paths, as_list, find_inputs
+from dstrain.workflows.preparation.text import CorpusText
+from dstrain.workflows.preparation.vocabularies import existing_vocabularies, learn_vocabularies
 
 
 def prepare(
@@ -37,7 +37,7 @@ def prepare(
     vocab_size: int | None = None,
     vocab_type: str = "bpe",
     separate_vocab: bool = False,
-    vocab: str | Path | None = None,
+    vocab: Paths | None = None,
     keep_empty: bool = Filters.keep_empty,
     keep_repeats: bool = Filters.keep_repeats,
     max_length: int = Filters.max_length,
@@ -53,11 +53,12 @@ def prepare(
         raise UserError("--mono-sample needs --mono, and a number of sentences above 0.")
     if vocab_size is not None and not 0 < vocab_size <= MAX_SIZE:
         raise UserError(f"--vocab-size must be from 1 to {MAX_SIZE:,}.")
-    if vocab and (vocab_size or separate_vocab):
+    reused = existing_vocabularies(as_list(vocab), inputs.languages)
+    to_learn = [language for language in inputs.languages if language not in reused]
+    if not to_learn and (vocab_size or separate_vocab):
         raise UserError(
             "--vocab reuses a vocabulary as it is. Remove --vocab-size and --separate-vocab."
         )
-    reused = existing_vocabularies(vocab, inputs.languages) if vocab else {}
     settings = asdict(filters) | {
         "aspec_pairs": aspec_pairs,
         "mono_sample": mono_sample,
@@ -71,17 +72,17 @@ def prepare(
     fingerprint = inputs.fingerprint(settings)
 
     folder = Path(out)
+    if corpus_folder.is_up_to_date(folder, fingerprint, overwrite):
+        log.info("%s is up to date.", folder)
+        return PreparedCorpus(folder).manifest
     with corpus_folder.claimed(folder) as staging:
-        if corpus_folder.is_up_to_date(folder, fingerprint, overwrite):
-            log.info("%s is up to date.", folder)
-            return PreparedCorpus(folder).manifest
         text = CorpusText(staging / "text", seed)
         if inputs.parallel:
             text.read_parallel(inputs, filters)
         for language, paths in inputs.mono.items():
             text.read_mono(language, paths, mono_sample, mono_add_train)
-        vocabularies = reused or learn_vocabularies(
-            text, inputs.languages, vocab_size, vocab_type, separate_vocab
+        vocabularies = reused | learn_vocabularies(
+            text, to_learn, vocab_size, vocab_type, separate_vocab
         )
         splits = _write_shards(staging, text, vocabularies, filters)
         manifest = Manifest(
@@ -106,13 +107,13 @@ def show(data: str | Path, split: str | None = None) -> Iterator[tuple[str, ...]
 def _write_vocabularies(
     folder: Path, vocabularies: dict[str, Vocabulary]
 ) -> dict[str, VocabularyEntry]:
-    is_shared = len({vocabulary.fingerprint for vocabulary in vocabularies.values()}) == 1
     entries = {}
     for language, vocabulary in vocabularies.items():
-        name = "vocab.model" if is_shared else f"vocab.{language}.model"
+        users = [user for user, other in vocabularies.items() if other.model == vocabulary.model]
+        name = "vocab.model" if len(users) == len(vocabularies) else f"vocab.{language}.model"
         (folder / name).write_bytes(vocabulary.model)
         entries[language] = VocabularyEntry(
-            name=name, size=len(vocabulary), fingerprint=vocabulary.fingerprint
+            name=name, size=len(vocabulary), fingerprint=vocabulary.fingerprint, languages=users
         )
     return entries
 

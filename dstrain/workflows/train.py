@@ -3,17 +3,20 @@
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from dstrain.cluster.local import exit_with_parent, run_ranks
+from dstrain.cluster.local import exit_with_parent, launcher_seconds, run_ranks
 from dstrain.cluster.signals import stop_requests
 from dstrain.config.recipe import flatten, load_recipe
 from dstrain.errors import RanksFailed, UserError
 from dstrain.messages import log
 from dstrain.runs import RunFolder
+from dstrain.variables import STARTED_AT
 
 MAX_NPROC = 256
 
@@ -29,13 +32,12 @@ def train(
     init_encoder: str | Path | None = None,
     init_decoder: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
-    started_at: float | None = None,
 ) -> dict[str, Any]:
     """Train, or resume, the run in `out`, and return its summary.
 
-    `overrides` maps recipe keys to values. Time and cost count from `started_at`, by default now.
+    `overrides` maps recipe keys to values.
     """
-    started_at = started_at or time.time()
+    started_at = float(os.environ.get(STARTED_AT, time.time() - launcher_seconds()))
     settings = load_recipe(recipe, overrides)
     if init and (init_encoder or init_decoder):
         raise UserError(
@@ -63,7 +65,8 @@ def train(
     exit_with_parent()
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
-    with stop_requests() as is_interrupted:
+    # DeepSpeed prints its notes to stdout, which is for results.
+    with stop_requests() as is_interrupted, redirect_stdout(sys.stderr):
         # These import torch, which a mistake in the arguments should not wait for.
         from dstrain.distributed import join_ranks
         from dstrain.training.session import Request, run_training

@@ -8,7 +8,7 @@ from dstrain.corpus.mono.files import input_files
 from dstrain.corpus.mono.readers import read_batches, recognise
 from dstrain.corpus.mono.worker import sentences_of_batch
 from dstrain.errors import UserError
-from dstrain.languages import base_language
+from dstrain.languages import base_language, check_language
 from dstrain.parallel import map_in_order, usable_cores
 
 # Less than this is done before workers would have started.
@@ -16,14 +16,17 @@ MIN_BYTES_FOR_WORKERS = 1_000_000
 
 
 def extract_sentences(
-    path: Path,
-    language: str,
+    path: str | Path,
+    lang: str,
     *,
     workers: int | None = None,
     counts: ExtractionCounts | None = None,
 ) -> Iterator[str]:
     """The sentences of a file or folder, in their order there. Adds to `counts` as it goes."""
-    language = base_language(language)
+    check_language(lang)
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers must be 1 or more, not {workers}.")
+    path, language = Path(path), base_language(lang)
     # Every file is recognised first, so that a wrong one is refused before hours of work.
     formats = {file: recognise(file, language) for file in input_files(path)}
     stored_bytes = sum(file.stat().st_size for file in formats)

@@ -39,10 +39,7 @@ def summarise(manifest: Manifest) -> str:
             lines.append(f"  extraction: {', '.join(rest)}")
         if changes := manifest.conventions.get(split):
             lines.append(f"  converted to the parallel corpus's convention: {'; '.join(changes)}")
-    users: dict[str, list[str]] = {}
-    for language, vocabulary in manifest.vocabularies.items():
-        users.setdefault(f"{vocabulary.name}: {vocabulary.size:,} pieces", []).append(language)
-    lines += [
-        f"{described} for {' and '.join(languages)}" for described, languages in users.items()
-    ]
+    for vocabulary in {entry.name: entry for entry in manifest.vocabularies.values()}.values():
+        languages = " and ".join(vocabulary.languages)
+        lines.append(f"{vocabulary.name}: {vocabulary.size:,} pieces for {languages}")
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.vocabulary import Vocabulary, learn_vocabulary
 from dstrain.errors import UserError
 from dstrain.messages import log
-from dstrain.workflows.corpus_text import CorpusText
+from dstrain.workflows.preparation.text import CorpusText
 
 # SentencePiece needs about 40 bytes of memory for each of these.
 _SAMPLE_CHARACTERS = 20_000_000
@@ -17,22 +17,39 @@ _MAX_LINE_BYTES = 4192
 _SMALL_SIZE, _LARGE_SIZE, _LARGE_FROM_SENTENCES = 8000, 32000, 300_000
 
 
-def existing_vocabularies(location: str | Path, languages: Sequence[str]) -> dict[str, Vocabulary]:
-    """From a prepared corpus, a run or a model folder."""
+def existing_vocabularies(
+    locations: Sequence[str | Path], languages: Sequence[str]
+) -> dict[str, Vocabulary]:
+    """From prepared corpora, runs or model folders, for those of `languages` that they cover."""
+    found: dict[str, Vocabulary] = {}
+    for location in locations:
+        known = _vocabularies_in(location)
+        if not known.keys() & set(languages):
+            raise UserError(
+                f"{location} has a vocabulary for {' and '.join(known)}, not for "
+                f"{' or '.join(languages)}. Check the language codes."
+            )
+        for language in known.keys() & set(languages):
+            if found.setdefault(language, known[language]).model != known[language].model:
+                raise UserError(
+                    f"{location} has a second vocabulary for {language}. Give only one."
+                )
+    return {language: found[language] for language in languages if language in found}
+
+
+def _vocabularies_in(location: str | Path) -> dict[str, Vocabulary]:
     if Path(location).is_dir() and not (Path(location) / MANIFEST_NAME).exists():
         from dstrain.model.stored import StoredModel
 
-        known = StoredModel.load(location).vocabularies
-    else:
-        corpus = PreparedCorpus(location)
-        known = {language: corpus.vocabulary(language) for language in corpus.manifest.languages}
-    for language in languages:
-        if language not in known:
-            raise UserError(
-                f"{location} has a vocabulary for {' and '.join(known)}, not for {language}. "
-                "Check the language codes."
-            )
-    return {language: known[language] for language in languages}
+        model = StoredModel.load(location)
+        # A model of one language may hold a vocabulary that was learnt for two.
+        return {
+            covered: model.vocabularies[language]
+            for language, entry in model.config.vocabularies.items()
+            for covered in entry.languages
+        }
+    corpus = PreparedCorpus(location)
+    return {language: corpus.vocabulary(language) for language in corpus.manifest.languages}
 
 
 def learn_vocabularies(
@@ -42,7 +59,8 @@ def learn_vocabularies(
         most = max(counts["read"] - counts["empty"] for counts in text.counts.values())
         size = _LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE
     vocabularies: dict[str, Vocabulary] = {}
-    for group in [[language] for language in languages] if separate else [list(languages)]:
+    groups = [[language] for language in languages] if separate else [list(languages)]
+    for group in filter(None, groups):
         log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(group))
         sides = [
             (split, side)

@@ -19,7 +19,7 @@ from dstrain.data.shuffle import Record, gather, scatter
 from dstrain.errors import UserError
 from dstrain.files import remove
 from dstrain.languages import base_language, is_unspaced
-from dstrain.workflows.corpus_inputs import CorpusInputs
+from dstrain.workflows.preparation.inputs import CorpusInputs
 
 MAX_HELD_OUT = 1_000_000
 # Without a parallel dev set, a language model is validated on sentences set aside here.

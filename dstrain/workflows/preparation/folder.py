@@ -42,14 +42,17 @@ def is_up_to_date(folder: Path, input_fingerprint: str, overwrite: bool) -> bool
     """False if the corpus is absent, damaged or to be replaced; another corpus is refused."""
     if not (folder / MANIFEST_NAME).exists():
         return False
-    corpus = PreparedCorpus(folder)
-    if corpus.manifest.input_fingerprint != input_fingerprint:
+    try:
+        corpus = PreparedCorpus(folder)
+        if corpus.manifest.input_fingerprint != input_fingerprint:
+            raise UserError(
+                f"{folder} was prepared from other text or settings, and runs may depend on it. "
+                "Give --out a new folder, or add --overwrite."
+            )
+    except UserError:
         if overwrite:
             return False
-        raise UserError(
-            f"{folder} was prepared from other text or settings, and runs may depend on it. "
-            "Give --out a new folder, or add --overwrite."
-        )
+        raise
     try:
         corpus.verify()
     except UserError:

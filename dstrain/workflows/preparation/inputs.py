@@ -16,8 +16,8 @@ from dstrain.languages import check_language
 Paths = str | Path | Sequence[str | Path]
 
 
-def as_list(paths: Paths | None) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths or []]
+def as_list(paths: Paths | None) -> list[str | Path]:
+    return [paths] if isinstance(paths, str | Path) else list(paths or [])
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def find_inputs(
     mono: Mapping[str, Paths],
 ) -> CorpusInputs:
     given = {split: as_list(paths) for split, paths in prefixes.items() if paths}
-    mono_paths = {language: as_list(paths) for language, paths in mono.items()}
+    mono_paths = {language: list(map(Path, as_list(paths))) for language, paths in mono.items()}
     pair = [language for language in (src, tgt) if language]
     for language in (*pair, *mono):
         check_language(language)
