@@ -12,23 +12,15 @@ import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
+from common import DSTRAIN, watch
 
 from dstrain.corpus.mono.splitting import split_sentences
 from dstrain.parallel import usable_cores
 
-EXTRACT = """
-import sys
-from pathlib import Path
-from dstrain.corpus.mono import extract_sentences
-for sentence in extract_sentences(Path(sys.argv[1]), sys.argv[2], workers=int(sys.argv[3])):
-    sys.stdout.buffer.write(sentence.encode() + b"\\n")
-"""
 PAGES_PER_STREAM = 100
 MARKUP = re.compile(r"[{}|]|\[\[|\]\]|''|==|</?[A-Za-z][^>]*>|&#?\w+;|https?://|thumb\b|\d+px")
 EMPTY_BRACKETS = re.compile(r"[（(「『“《【\[][\s、，,；;：:]*[）)」』”》】\]]")
@@ -53,7 +45,7 @@ def commands(dump: Path, language: str, peer_python: str, workers: int) -> dict[
     peer = [peer_python, "-m", "wikiextractor.WikiExtractor", "-q", "-o", "-"]
     peer += ["--processes", str(workers), str(dump)]
     return {
-        "dstrain": [sys.executable, "-c", EXTRACT, str(dump), language, str(workers)],
+        "dstrain": [*DSTRAIN, "extract", str(dump), "--lang", language, f"--workers={workers}"],
         "wikiextractor": peer,
         "wikiextractor --no-templates": [*peer, "--no-templates"],
     }
@@ -67,20 +59,6 @@ def seconds(command: list[str]) -> float:
     start = time.perf_counter()
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
-
-
-def peak_megabytes(command: list[str]) -> float:
-    """Resident memory summed over the process and its workers."""
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    peak = 0
-    while process.poll() is None:
-        try:
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-        except psutil.NoSuchProcess:
-            continue
-        time.sleep(0.05)
-    return peak / 1e6
 
 
 def report_quality(language: str, runs: dict[str, list[str]]) -> None:
@@ -118,7 +96,7 @@ def report_speed(runs: dict[str, list[str]], repeats: int) -> None:
             f"  {name}: {median:.2f} s ({spread[0]:.2f} to {spread[-1]:.2f}), "
             f"{median / medians['dstrain']:.2f} times dstrain's"
         )
-    print(f"  dstrain's peak memory: {peak_megabytes(runs['dstrain']):.0f} MB", flush=True)
+    print(f"  dstrain's peak memory: {1000 * watch(runs['dstrain'])[1]:.0f} MB", flush=True)
 
 
 def write_repeated(dump: Path, times: int, target: Path) -> int:
