@@ -1,6 +1,9 @@
 """Transformer-base training with Adam, in real tokens/s: dstrain and eole on the same pieces.
 
-python benchmarks/against_eole.py CORPUS zh ja WORK EOLE_COMMAND [--steps 16]
+Each side counts the tokens that it computes, padding aside. dstrain's sources end in EOS and
+eole's do not, so a pair is one token longer in dstrain.
+
+python benchmarks/against_eole.py CORPUS zh ja WORK EOLE_COMMAND [--steps 24]
 
 eole goes in a virtual environment of its own: pip install torch==2.13.0 eole==0.6.4 aiohttp
 """
@@ -18,7 +21,7 @@ from common import PEER_ENVIRONMENT, dstrain_rate, hardware, prepare_for_speed, 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import has_native_bf16
 
-PIECES, TOKENS_PER_UPDATE, WARM_UP_STEPS = 16000, 4000, 4
+PIECES, TOKENS_PER_UPDATE, WARM_UP_STEPS = 16000, 4000, 6
 
 
 def write_eole_inputs(data: Path, folder: Path) -> None:
@@ -69,11 +72,10 @@ def eole_rate(command: str, folder: Path, steps: int) -> float:
     )
     (folder / "eole.log").write_text(log)
     tokens = seconds = 0.0
-    for report in re.findall(r"bsz: +(\d+)/ *(\d+)/ *(\d+); +(\d+)/ *(\d+) tok/s", log)[1:]:
-        source, target, sentences, source_rate, target_rate = map(int, report)
+    for report in re.findall(r"bsz: +(\d+)/ *(\d+)/ *\d+; +(\d+)/ *(\d+) tok/s", log)[1:]:
+        source, target, source_rate, target_rate = map(int, report)
         seconds += (source + target) / (source_rate + target_rate)
-        # dstrain ends each source with EOS and counts it, so eole is credited with one too.
-        tokens += source + target + sentences
+        tokens += source + target
     return tokens / seconds
 
 
@@ -84,7 +86,7 @@ def main() -> None:
     parser.add_argument("tgt")
     parser.add_argument("work", type=Path)
     parser.add_argument("eole")
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=24)
     options = parser.parse_args()
     data = options.work / "data"
     prepare_for_speed(options.corpus, options.src, options.tgt, PIECES, data)

@@ -14,6 +14,7 @@ from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import ModelSettings
 from dstrain.data.sentences import Sentences, slice_block
 from dstrain.model import attention
+from dstrain.model.dropout import dropout
 from dstrain.model.inputs import as_packed
 from dstrain.model.transformer import Transformer
 from dstrain.objectives import loss
@@ -78,9 +79,9 @@ def reference_varlen(
 @given(
     lengths=st.lists(st.tuples(st.integers(1, 70), st.integers(1, 70)), min_size=1, max_size=25),
     kind=st.sampled_from(["self", "causal", "cross"]),
-    uses_varlen=st.booleans(),
+    kernel=st.sampled_from(["varlen", "fused", "with dropout"]),
 )
-def test_attention_stays_within_each_sentence(lengths, kind, uses_varlen):
+def test_attention_stays_within_each_sentence(lengths, kind, kernel):
     queries, keys = (
         as_packed(Sentences.from_lists([[5] * pair[side] for pair in lengths]), 0)
         for side in (0, 1)
@@ -94,9 +95,11 @@ def test_attention_stays_within_each_sentence(lengths, kind, uses_varlen):
     bounds = [np.r_[0, np.cumsum(side.lengths)].tolist() for side in (queries, keys)]
     expected = attend_one_by_one(*inputs, *bounds, kind == "causal")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "has_varlen_kernel", lambda _: uses_varlen)
+        patch.setattr(attention, "has_varlen_kernel", lambda _: kernel == "varlen")
         patch.setattr(torch.nn.attention.varlen, "varlen_attn", reference_varlen)
-        actual = attention.PackedAttention(queries, keys, kind == "causal", 0.0)(*inputs)[
+        # A rate too small to drop anything still takes dropout's path.
+        rate = 1e-9 * (kernel == "with dropout")
+        actual = attention.PackedAttention(queries, keys, kind == "causal", rate)(*inputs)[
             : len(expected)
         ]
     upstream = torch.randn(expected.shape, generator=generator)
@@ -160,11 +163,21 @@ def test_counted_flops_match_torchs_count(data):
 
 
 def test_dropout_zero_turns_off_every_dropout(data):
-    for dropout in (0, 0.1):
-        task = tiny_task(data, {"model.dropout": dropout}, "nakazawa-baseline")
+    for rate in (0, 0.1):
+        task = tiny_task(data, {"model.dropout": rate}, "nakazawa-baseline")
         objective = randomised(task.new_objective()).train()
         batch = batch_of(objective, slice_block(task.corpus.read_block("train", 0), 0, 5))
-        assert (objective(batch)["loss"] == objective(batch)["loss"]) == (dropout == 0)
+        assert (objective(batch)["loss"] == objective(batch)["loss"]) == (rate == 0)
+
+
+def test_dropout_keeps_the_mean_and_follows_torchs_seed():
+    outputs = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        outputs.append(dropout(torch.ones(333, 301), 0.3))
+    assert torch.equal(outputs[0], outputs[1]) and not torch.equal(outputs[0], outputs[2])
+    assert (outputs[0] == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    assert outputs[0].unique().tolist() == pytest.approx([0, 1 / 0.7], abs=1e-4)
 
 
 def test_mask_predict_options_see_the_whole_target_and_predict_lengths():

@@ -1,7 +1,7 @@
 """Attention within each of the sentences that lie end to end in a packed micro-batch.
 
-This is the only place where devices differ: CUDA in half precision has a variable-length kernel,
-and everything else attends within groups of sentences of similar length.
+CUDA in half precision has a variable-length kernel. Everything else attends within groups of
+sentences of similar length.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from dstrain.model.dropout import dropout
 
 # Queries, keys and values of shape [tokens, heads, head width] give outputs shaped like queries.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -82,11 +84,20 @@ class PackedAttention:
     def _grouped(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query_slots, key_slots, masks = self._groups
         groups = query_slots.spread(query), key_slots.spread(key), key_slots.spread(value), masks
-        outputs = [
-            F.scaled_dot_product_attention(queries, keys, values, mask, self._dropout, self._causal)
-            for queries, keys, values, mask in zip(*groups, strict=True)
-        ]
-        return query_slots.collect(outputs)
+        return query_slots.collect([self._attend(*group) for group in zip(*groups, strict=True)])
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        if not self._dropout or query.is_cuda:
+            return F.scaled_dot_product_attention(
+                query, key, value, mask, self._dropout, self._causal
+            )
+        # The CPU's fused kernel has no dropout, and torch's fallback draws its mask slowly.
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        if self._causal:
+            mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        if mask is not None:
+            scores = scores.masked_fill_(~mask, -torch.inf)
+        return dropout(scores.softmax(-1).to(value.dtype), self._dropout) @ value
 
     @cached_property
     def _groups(self) -> tuple["_Slots", "_Slots", list[Tensor | None]]:

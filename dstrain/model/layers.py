@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from dstrain.config.schema import ModelSettings
 from dstrain.model.attention import Attend
+from dstrain.model.dropout import Dropout
 
 
 class Memory(NamedTuple):
@@ -98,7 +99,7 @@ class Layer(nn.Module):
     def __init__(self, settings: ModelSettings, attends_to_source: bool) -> None:
         super().__init__()
         self.is_pre_norm = settings.norm_position == "pre"
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.self_attention = SelfAttention(settings)
         self.self_attention_norm = make_norm(settings)
         if attends_to_source:

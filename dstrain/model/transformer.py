@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dstrain.config.schema import ModelSettings
 from dstrain.model.attention import Attend, Packed, PackedAttention
+from dstrain.model.dropout import Dropout
 from dstrain.model.layers import Layer, Memory, make_norm, position_angles
 
 
@@ -24,7 +25,7 @@ class Stack(nn.Module):
         if settings.language_embeddings:
             self.languages = nn.Embedding(languages, settings.width)
         self.embedding_norm = make_norm(settings) if settings.embedding_norm else nn.Identity()
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         depth = settings.decoder_layers if is_decoder else settings.encoder_layers
         self.layers = nn.ModuleList(Layer(settings, is_decoder) for _ in range(depth))
         self.final_norm = make_norm(settings) if settings.norm_position == "pre" else nn.Identity()

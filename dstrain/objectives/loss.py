@@ -7,7 +7,8 @@ from torch import Tensor
 
 # A CPU chunk should stay in cache; a GPU chunk should hide its kernel launches.
 _CHUNK_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
-_MIN_CHUNK_ROWS = 256
+# Fewer rows would not repay reading the whole table.
+_MIN_CHUNK_ROWS = 512
 
 
 def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
@@ -48,11 +49,15 @@ class _OutputLoss(torch.autograd.Function):
         weight_grad = torch.zeros_like(weight, dtype=exact) if learns else None
         bias_grad = None if bias is None else torch.zeros_like(bias, dtype=exact)
         rows = chunk_rows(len(weight), hidden.device)
+        # One table, overwritten by every chunk and every operation on it, spares much traffic.
+        table = hidden.new_empty(min(rows, len(labels)), len(weight))
         for start in range(0, len(labels), rows):
             chunk = slice(start, start + rows)
             wanted = labels[chunk, None]
-            logits = torch.nn.functional.linear(hidden[chunk], weight, bias)
-            log_probabilities = logits.log_softmax(-1, dtype=exact)
+            logits = torch.mm(hidden[chunk], weight.T, out=table[: len(wanted)]).to(exact)
+            if bias is not None:
+                logits += bias
+            log_probabilities = torch.log_softmax(logits, -1, out=logits)
             nll -= log_probabilities.gather(1, wanted).sum()
             if smoothing:
                 uniform -= log_probabilities.sum() / len(weight)

@@ -10,8 +10,8 @@ from dstrain.errors import UserError
 from dstrain.messages import log
 from dstrain.workflows.preparation.text import CorpusText
 
-# SentencePiece needs about 40 bytes of memory for each of these.
-_SAMPLE_CHARACTERS = 20_000_000
+# SentencePiece needs about 80 bytes of memory for each of these.
+_SAMPLE_CHARACTERS = 12_000_000
 # It skips longer lines, so they must not use up the sample.
 _MAX_LINE_BYTES = 4192
 _SMALL_SIZE, _LARGE_SIZE, _LARGE_FROM_SENTENCES = 8000, 32000, 300_000
