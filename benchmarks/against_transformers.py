@@ -1,6 +1,6 @@
 """Masked-LM training in tokens/s: dstrain and transformers' BertForMaskedLM.
 
-python benchmarks/against_transformers.py CORPUS zh ja WORK TRANSFORMERS_PYTHON [--steps 6]
+python benchmarks/against_transformers.py CORPUS zh ja WORK TRANSFORMERS_PYTHON [--steps 8]
 
 Both have 6 layers of width 512, 16,000 pieces, 32 windows of 256 tokens, 15% masked, dropout 0.1
 (on attention too) and fused AdamW. The peer needs: pip install torch==2.13.0 transformers==5.27.1
@@ -16,7 +16,7 @@ from common import PEER_ENVIRONMENT, dstrain_rate, hardware, prepare_for_speed, 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import has_native_bf16
 
-PIECES, WARM_UP_STEPS = 16000, 2
+PIECES, WARM_UP_STEPS = 16000, 4
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("tgt")
     parser.add_argument("work", type=Path)
     parser.add_argument("python")
-    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     data, tokens = options.work / "data", options.work / "tokens.npy"
     mono = f"{options.tgt}={side_file(options.corpus, 'train', options.tgt)}"

@@ -86,7 +86,7 @@ class CorpusText:
     ) -> None:
         split, dev_split = mono_split(language), mono_dev_split(language)
         self.languages[split] = self.languages[dev_split] = [language]
-        counts = self.counts[split] = Counter()
+        counts = self.counts[split] = Counter(repeated=0, in_dev_or_test=0)
         side = self.languages["train"].index(language) if "train" in self.languages else None
         sentences = _extracted(paths, language, counts)
         if side is not None and is_unspaced(language):
@@ -141,7 +141,11 @@ def _extracted(paths: Sequence[Path], language: str, counts: Counter[str]) -> It
         extraction = ExtractionCounts()
         yield from _counted(extract_sentences(path, language, counts=extraction), counts, "read")
         counts.update(
-            {name: count for name, count in asdict(extraction).items() if name != "sentences"}
+            {
+                name: count
+                for name, count in asdict(extraction).items()
+                if name not in ("files", "sentences")
+            }
         )
 
 
