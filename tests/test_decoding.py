@@ -1,5 +1,6 @@
 """Beam search, the `Translator` and `dstrain translate`."""
 
+import io
 import itertools
 import shutil
 import subprocess
@@ -13,9 +14,10 @@ from support import DSTRAIN, randomised, read_pairs, refusal, run_cli, summary, 
 
 import dstrain
 from dstrain.config.schema import ModelSettings
+from dstrain.corpus.lines import decode_lines
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, slice_block
-from dstrain.decoding.beam import beam_search
+from dstrain.decoding.beam import Hypothesis, beam_search
 from dstrain.decoding.splitting import split_line
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed
@@ -128,6 +130,13 @@ def test_a_copied_model_translates_messy_input_without_deepspeed_or_mlflow(
         command, input=messy.encode(), stdout=subprocess.PIPE, check=True
     ).stdout
     assert output.decode() == "".join(f"{line}\n" for line in translator.translate(lines))
+
+
+def test_any_bytes_that_a_model_emits_make_one_readable_line(translator, monkeypatch):
+    every_byte = Hypothesis(0.0, list(range(4, 260)))
+    monkeypatch.setattr("dstrain.decoding.translator.beam_search", lambda *_: [[every_byte]])
+    (line,) = translator.translate(["书"])
+    assert list(decode_lines(io.BytesIO(line.encode()), "output")) == line.splitlines() == [line]
 
 
 def test_a_line_is_answered_before_the_input_ends(trained, translator):

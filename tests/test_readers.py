@@ -120,6 +120,8 @@ def read_tsv(folder, content):
 def test_tsv_from_a_spreadsheet(tmp_path):
     saved = 'ZH\tJA\t\n甲\t"彼は""はい""と言った。"\t\n"乙" 和 "丙"\t"開く\n'
     assert read_tsv(tmp_path, saved) == [("甲", '彼は"はい"と言った。'), ('"乙" 和 "丙"', '"開く')]
+    assert read_tsv(tmp_path, '"甲"\t"あ"\n"乙"\t""\n') == [("甲", "あ"), ("乙", "")]
+    assert read_tsv(tmp_path, '"甲"\t"あ"\n乙\tい\n') == [('"甲"', '"あ"'), ("乙", "い")]
 
 
 @pytest.mark.parametrize(

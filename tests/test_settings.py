@@ -27,7 +27,7 @@ def test_a_recipe_file_extends_another_and_overrides_come_last(tmp_path):
     (tmp_path / "base.yaml").write_bytes(
         b"\xef\xbb\xbfextends: translate-tiny\r\nseed: 3\r\noptimizer:\r\n  lr: 1e-3\r\n"
     )
-    (tmp_path / "mine.yaml").write_text("extends: base.yaml\ntrain.max_steps: 7\n")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\ntrain.max_steps: 7\nlog:\n")
     words = [
         "seed=010",
         "optimizer.betas=[0.8, 0.9]",

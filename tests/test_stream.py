@@ -49,7 +49,7 @@ def test_padding_is_under_three_percent_on_natural_lengths():
     rng = np.random.default_rng(0)
     source = rng.lognormal(3, 0.5, 1500)
     lengths = np.stack([source, source * rng.lognormal(0.2, 0.2, 1500)], 1).astype(int) + 1
-    shape = RowShape.fit(4096, lengths.sum(0), lengths.max(0))
+    shape = RowShape.fit(4096, len(lengths), lengths.sum(0), lengths.max(0))
     updates = (pack(lengths, shape.capacities, rng).max() + 1) / shape.rows
     assert 1 - lengths.sum() / (updates * sum(shape.padded_sizes(shape.rows))) < 0.03
 

@@ -80,6 +80,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if parent := content.pop("extends", None):
         parent_path = find_file(str(parent), "recipe", "recipes", ".yaml", path.parent)
         inherited = _read(parent_path, (*children, path.resolve()))
+    # A section whose keys are all commented out reads as null.
+    content = {key: value for key, value in content.items() if value is not None or "." in str(key)}
     return inherited | _checked_keys(flatten(content), f" in {path}")
 
 

@@ -19,8 +19,8 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 MAX_LINE_BYTES = 16 << 20
 
-# Everything that some tool takes for a line end. Only LF ends a line here, so sides stay aligned.
-_LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+# Everything that some tool takes for an end. Only LF ends a line here, so sides stay aligned.
+_LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def as_one_line(text: str) -> str:

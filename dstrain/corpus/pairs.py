@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +14,8 @@ Pair = tuple[str, str]
 
 # How a spreadsheet saves a cell that holds a quotation mark.
 _SPREADSHEET_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
+_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_LINES_THAT_SHOW_QUOTING = 100
 
 
 class PairReader(Protocol):
@@ -61,6 +63,7 @@ class TsvFile:
 
     def __iter__(self) -> Iterator[Pair]:
         is_first = True
+        quoted = _QUOTED_CELL if self._quotes_every_cell() else _SPREADSHEET_CELL
         for number, line in enumerate(read_lines(self.path), 1):
             if not line.strip():
                 yield "", ""
@@ -71,10 +74,14 @@ class TsvFile:
                     f"{self.path}, line {number}: {len(fields)} tab-separated field(s), not 2. "
                     "Each line needs the source, a tab and the target."
                 )
-            pair = _unquoted(fields[0]), _unquoted(fields[1])
+            pair = _unquoted(fields[0], quoted), _unquoted(fields[1], quoted)
             if not (is_first and self._is_header(pair, number)):
                 yield pair
             is_first = False
+
+    def _quotes_every_cell(self) -> bool:
+        lines = islice(filter(str.strip, read_lines(self.path)), _LINES_THAT_SHOW_QUOTING)
+        return all(_QUOTED_CELL.fullmatch(cell) for line in lines for cell in line.split("\t")[:2])
 
     def _is_header(self, pair: Pair, number: int) -> bool:
         names = tuple(name.strip(' "').lower() for name in pair)
@@ -88,8 +95,8 @@ class TsvFile:
         return names in headers
 
 
-def _unquoted(field: str) -> str:
-    if field.startswith('"') and _SPREADSHEET_CELL.fullmatch(field):
+def _unquoted(field: str, quoted: re.Pattern[str]) -> str:
+    if field.startswith('"') and quoted.fullmatch(field):
         return field[1:-1].replace('""', '"')
     return field
 

@@ -68,6 +68,10 @@ class Task:
         vocabularies = {language: corpus.vocabulary(language) for language in languages}
         return Task(recipe, corpus, train_splits, dev_splits, config, vocabularies)
 
+    @property
+    def sentences(self) -> int:
+        return sum(self.corpus.split(split).sentences for split in self.train_splits)
+
     def new_objective(self) -> Objective:
         """With a model whose weights are still to be initialised or loaded."""
         settings = self.recipe.objective
@@ -94,7 +98,7 @@ class Task:
         )
         if self.recipe.objective.streams:
             return RowShape.of_windows(tokens, segments[0])
-        return RowShape.fit(tokens, self.tokens_per_side(objective), segments)
+        return RowShape.fit(tokens, self.sentences, self.tokens_per_side(objective), segments)
 
     def describe_data(self) -> dict[str, Any]:
         manifest = self.corpus.manifest
@@ -107,7 +111,7 @@ class Task:
         return {
             "location": self.corpus.location,
             "languages": "-".join(self.model_config.languages),
-            "sentences": sum(self.corpus.split(split).sentences for split in self.train_splits),
+            "sentences": self.sentences,
             "fingerprints": fingerprints,
         }
 
