@@ -10,8 +10,17 @@ from dstrain.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    status = _run(sys.argv[1:] if arguments is None else arguments)
+    if status and "RANK" in os.environ:
+        # gloo's threads can abort Python's own exit, which would hide this status.
+        sys.stderr.flush()
+        os._exit(status)
+    return status
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
-        run, options = parse(sys.argv[1:] if arguments is None else arguments)
+        run, options = parse(arguments)
         run(options)
         sys.stdout.flush()
     except BrokenPipeError:
