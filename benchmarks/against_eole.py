@@ -8,7 +8,6 @@ python benchmarks/against_eole.py CORPUS zh ja WORK EOLE_COMMAND [--steps 24]
 eole goes in a virtual environment of its own: pip install torch==2.13.0 eole==0.6.4 aiohttp
 """
 
-import argparse
 import re
 import subprocess
 from collections import Counter
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import torch
 import yaml
-from common import PEER_ENVIRONMENT, dstrain_rate, hardware, prepare_for_speed, run
+from common import PEER_ENVIRONMENT, corpus_parser, dstrain_rate, hardware, prepare_for_speed, run
 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import has_native_bf16
@@ -80,16 +79,11 @@ def eole_rate(command: str, folder: Path, steps: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("src")
-    parser.add_argument("tgt")
-    parser.add_argument("work", type=Path)
+    parser = corpus_parser(__doc__)
     parser.add_argument("eole")
     parser.add_argument("--steps", type=int, default=24)
     options = parser.parse_args()
-    data = options.work / "data"
-    prepare_for_speed(options.corpus, options.src, options.tgt, PIECES, data)
+    data = prepare_for_speed(options, PIECES)
     write_eole_inputs(data, options.work)
     theirs = eole_rate(options.eole, options.work, options.steps)
     ours = dstrain_rate(

@@ -6,12 +6,19 @@ Both have 6 layers of width 512, 16,000 pieces, 32 windows of 256 tokens, 15% ma
 (on attention too) and fused AdamW. The peer needs: pip install torch==2.13.0 transformers==5.27.1
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 import torch
-from common import PEER_ENVIRONMENT, dstrain_rate, hardware, prepare_for_speed, run, side_file
+from common import (
+    PEER_ENVIRONMENT,
+    corpus_parser,
+    dstrain_rate,
+    hardware,
+    prepare_for_speed,
+    run,
+    side_file,
+)
 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import has_native_bf16
@@ -20,17 +27,13 @@ PIECES, WARM_UP_STEPS = 16000, 4
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("src")
-    parser.add_argument("tgt")
-    parser.add_argument("work", type=Path)
+    parser = corpus_parser(__doc__)
     parser.add_argument("python")
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
-    data, tokens = options.work / "data", options.work / "tokens.npy"
+    tokens = options.work / "tokens.npy"
     mono = f"{options.tgt}={side_file(options.corpus, 'train', options.tgt)}"
-    prepare_for_speed(options.corpus, options.src, options.tgt, PIECES, data, "--mono", mono)
+    data = prepare_for_speed(options, PIECES, "--mono", mono)
     (text,) = PreparedCorpus(data).read_split(f"mono.{options.tgt}")
     np.save(
         tokens,

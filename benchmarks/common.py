@@ -1,5 +1,6 @@
 """What the benchmarks share: running a command as a user would, and watching it."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -40,47 +41,38 @@ def side_file(corpus: Path, split: str, language: str) -> Path:
     return path
 
 
-def prepare(corpus: Path, src: str, tgt: str, pieces: int, out: Path, *flags: object) -> None:
-    """`corpus` holds train, dev and test files, plain or compressed."""
-    splits = [word for split in ("train", "dev", "test") for word in (f"--{split}", corpus / split)]
-    run(
-        *DSTRAIN,
-        "prepare",
-        "--out",
-        out,
-        "--src",
-        src,
-        "--tgt",
-        tgt,
-        "--vocab-size",
-        pieces,
-        *splits,
-        *flags,
-    )
+def corpus_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("corpus", type=Path, help="holds train, dev and test files")
+    parser.add_argument("src")
+    parser.add_argument("tgt")
+    parser.add_argument("work", type=Path, help="a new folder")
+    return parser
 
 
-def prepare_for_speed(
-    corpus: Path, src: str, tgt: str, pieces: int, out: Path, *flags: object
-) -> None:
+def prepare(
+    options: argparse.Namespace, pieces: int, *flags: object, dev: Path | None = None
+) -> Path:
+    data, corpus = options.work / "data", options.corpus
+    splits = [
+        "--train",
+        corpus / "train",
+        "--dev",
+        dev or corpus / "dev",
+        "--test",
+        corpus / "test",
+    ]
+    languages = ["--src", options.src, "--tgt", options.tgt]
+    run(*DSTRAIN, "prepare", "--out", data, "--vocab-size", pieces, *languages, *splits, *flags)
+    return data
+
+
+def prepare_for_speed(options: argparse.Namespace, pieces: int, *flags: object) -> Path:
     """With a dev set of one pair, so that the closing validation costs no time."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    dev = out.parent / "dev.tsv"
+    options.work.mkdir(parents=True, exist_ok=True)
+    dev = options.work / "dev.tsv"
     dev.write_text("1 2 3 4 5 6 7 8 9\t1 2 3 4 5 6 7 8 9\n")
-    splits = ["--train", corpus / "train", "--dev", dev]
-    run(
-        *DSTRAIN,
-        "prepare",
-        "--out",
-        out,
-        "--src",
-        src,
-        "--tgt",
-        tgt,
-        "--vocab-size",
-        pieces,
-        *splits,
-        *flags,
-    )
+    return prepare(options, pieces, *flags, dev=dev)
 
 
 def dstrain_rate(

@@ -3,12 +3,11 @@
 python benchmarks/quality.py CORPUS zh ja WORK [--recipe translate-tiny] [train.max_minutes=15 ...]
 """
 
-import argparse
 import json
 import time
 from pathlib import Path
 
-from common import DSTRAIN, hardware, prepare, run, side_file
+from common import DSTRAIN, corpus_parser, hardware, prepare, run, side_file
 
 
 def test_scores(model: Path, corpus: Path, src: str, tgt: str) -> dict[str, object]:
@@ -42,17 +41,12 @@ def timed_training(recipe: str, data: Path, out: Path, *words: object) -> dict[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("src")
-    parser.add_argument("tgt")
-    parser.add_argument("work", type=Path)
+    parser = corpus_parser(__doc__)
     parser.add_argument("settings", nargs="*", default=["train.max_minutes=15"])
     parser.add_argument("--recipe", default="translate-tiny")
     parser.add_argument("--pieces", type=int, default=8000)
     options = parser.parse_intermixed_args()
-    data, out = options.work / "data", options.work / "run"
-    prepare(options.corpus, options.src, options.tgt, options.pieces, data)
+    data, out = prepare(options, options.pieces), options.work / "run"
     result = timed_training(options.recipe, data, out, *options.settings)
     result |= test_scores(out, options.corpus, options.src, options.tgt)
     print(json.dumps(result | {"hardware": hardware()}, indent=2))

@@ -1,34 +1,29 @@
 """What pretraining is worth: translate-tiny from mlm-tiny, and from scratch, update for update.
 
-python benchmarks/transfer.py CORPUS zh ja MONO WORK [--minutes 15] [--updates 300]
+python benchmarks/transfer.py CORPUS zh ja WORK MONO [--minutes 15] [--updates 300]
 
 MONO holds train.zh and train.ja, plain or compressed.
 """
 
-import argparse
 import json
 from pathlib import Path
 
-from common import hardware, prepare, side_file
+from common import corpus_parser, hardware, prepare, side_file
 from quality import test_scores, timed_training
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("src")
-    parser.add_argument("tgt")
+    parser = corpus_parser(__doc__)
     parser.add_argument("mono", type=Path)
-    parser.add_argument("work", type=Path)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--updates", type=int, default=300)
     options = parser.parse_args()
-    data, lm = options.work / "data", options.work / "lm"
+    lm = options.work / "lm"
     mono = [
         f"--mono={language}={side_file(options.mono, 'train', language)}"
         for language in (options.src, options.tgt)
     ]
-    prepare(options.corpus, options.src, options.tgt, 8000, data, *mono)
+    data = prepare(options, 8000, *mono)
     pretraining = timed_training("mlm-tiny", data, lm, f"train.max_minutes={options.minutes}")
     print(hardware(), json.dumps(pretraining), sep="\n", flush=True)
     limits = [f"train.max_steps={options.updates}", f"valid.every_steps={options.updates // 3}"]

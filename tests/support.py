@@ -43,6 +43,8 @@ def tiny_settings(recipe):
 
 def train_tiny(data, out, overrides=None, recipe="translate-tiny", **options):
     settings = tiny_settings(recipe) | (overrides or {})
+    # The default would be bf16 on some CPUs.
+    options = {"ds_config": "zero0_fp32"} | options
     return dstrain.train(recipe, data=data, out=out, overrides=settings, **options)
 
 
@@ -61,7 +63,8 @@ def randomised(objective, seed=0):
 
 def train_arguments(data, out, overrides=None, *flags):
     settings = [f"{key}={value}" for key, value in (TINY | (overrides or {})).items()]
-    return ["train", "translate-tiny", "--data", str(data), "--out", str(out), *flags, *settings]
+    flags = ["--data", str(data), "--out", str(out), "--ds-config", "zero0_fp32", *flags]
+    return ["train", "translate-tiny", *flags, *settings]
 
 
 def run_cli(*arguments, **options):

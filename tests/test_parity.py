@@ -211,6 +211,13 @@ def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, confi
     assert_same_run(run, tmp_path / "whole")
 
 
+def test_the_default_on_hardware_with_bf16_follows_fp32(data, references, tmp_path, monkeypatch):
+    for module in ("ds_config", "engine"):
+        monkeypatch.setattr(f"dstrain.training.{module}.has_native_bf16", lambda _: True)
+    assert train_tiny(**job(data, tmp_path, "muon", None))["ds_config"] == "zero1_bf16"
+    assert metrics(tmp_path) == pytest.approx(metrics(references / "muon"), abs=0.02)
+
+
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypatch, stage):
     # Any CPU can emulate fp16; only the check is overridden.
@@ -241,4 +248,6 @@ def test_orthogonalise_keeps_directions_and_levels_singular_values():
     core = left.T @ orthogonalise(matrix[None])[0] @ right.T
     assert (core.diag() - 1).abs().max() < 0.18
     assert (core - core.diag().diag()).abs().max() < 1e-3
+    in_bf16 = orthogonalise(matrix[None].bfloat16())[0].float()
+    assert (torch.linalg.svdvals(in_bf16) - 1).abs().max() < 0.4
     assert not orthogonalise(torch.zeros(1, 4, 8)).any()

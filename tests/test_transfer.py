@@ -131,6 +131,12 @@ def test_language_embeddings_follow_their_language(data, tmp_path):
         )
 
 
+@pytest.mark.parametrize("config", ["zero1_bf16", "zero3_bf16"])
+def test_half_precision_does_not_round_the_copied_weights(data, lm, tmp_path, config):
+    train_tiny(data, tmp_path, PRICED | FROZEN, "mlm-tiny", init=lm, ds_config=config)
+    assert distance(best_weights(tmp_path), best_weights(lm)) < 1e-20
+
+
 def test_layers_are_evenly_spaced():
     assert [chosen_layers(6, wanted) for wanted in (1, 2, 3, 6, 8)] == [
         [0],

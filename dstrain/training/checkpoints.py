@@ -105,11 +105,11 @@ class Checkpoint:
             self._read_into(weight.view(-1), "weight", name, 0)
 
     @torch.no_grad()
-    def load_state(self, engine: Engine) -> None:
-        """Master weights too: in half precision DeepSpeed has made them from rounded ones."""
+    def load_optimizer_state(self, engine: Engine) -> None:
         for fragment in engine.fragments:
             for kind, tensor in engine.state_of(fragment).items():
-                self._read_into(tensor, kind, fragment.name, fragment.start)
+                if kind != "weight":
+                    self._read_into(tensor, kind, fragment.name, fragment.start)
 
     def _read_into(self, tensor: Tensor, kind: str, name: str, start: int) -> None:
         for file, first, size in self._spans[name]:

@@ -72,6 +72,8 @@ class Engine:
             # The timer would synchronise the device at every step.
             "timers": {"throughput": {"enabled": False}},
         }
+        # In half precision, DeepSpeed makes its fp32 master weights from rounded ones.
+        exact = objective.model.state_dict() if settings.precision != "fp32" else {}
         deepspeed = import_deepspeed()
         try:
             self._engine = deepspeed.initialize(
@@ -91,6 +93,8 @@ class Engine:
             scaler.raise_error_at_min_scale = False
         self._is_replicated = settings.stage == 0
         self.fragments = locate_fragments(self._engine, self.optimizer.named_groups, ranks.rank)
+        for fragment in self.fragments if exact else []:
+            fragment.within(fragment.master).copy_(fragment.of_whole(exact[fragment.name]))
         halves = settings.precision != "fp32" and has_native_bf16(ranks.device)
         self.optimizer.attach(
             self.fragments, ranks, self._is_replicated, torch.bfloat16 if halves else torch.float32
@@ -155,7 +159,7 @@ class Engine:
         weights = dict(model.named_parameters())
         is_spread = self._ranks.size > 1 and not self._is_replicated
         for fragment in self.fragments:
-            whole = weights[fragment.name].view(-1).zero_()
-            whole[fragment.start :][: fragment.size] = fragment.within(fragment.master)
+            whole = weights[fragment.name].zero_()
+            fragment.of_whole(whole).copy_(fragment.within(fragment.master))
             if is_spread:
                 dist.all_reduce(whole)

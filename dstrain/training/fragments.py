@@ -32,6 +32,9 @@ class Fragment:
     def whole_size(self) -> int:
         return prod(self.shape)
 
+    def of_whole(self, weight: Tensor) -> Tensor:
+        return weight.detach().view(-1)[self.start : self.start + self.size]
+
     def within(self, tensor: Tensor) -> Tensor:
         """This fragment's part of `master`, or of a gradient or optimiser state shaped like it."""
         return tensor.detach().view(-1)[self.offset : self.offset + self.size]

@@ -58,7 +58,7 @@ def rows_per_micro_batch(
     parameters = sum(
         getattr(weight, "ds_numel", weight.numel()) for weight in objective.parameters()
     )
-    # Gradients and the optimiser's working copies, then two chunks of logits.
+    # Gradients and the optimiser's working copies, then a chunk of logits in two precisions.
     fixed = 12 * parameters / (ranks.size if engine.stage >= 2 else 1)
     vocabulary_size = objective.model.output_tokens.num_embeddings
     fixed += (

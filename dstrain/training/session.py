@@ -130,7 +130,7 @@ def _assemble(
         log.info("%s: %s.", settings.name, correction)
     engine = Engine(objective, recipe.optimizer, settings, ranks)
     if checkpoint:
-        checkpoint.load_state(engine)
+        checkpoint.load_optimizer_state(engine)
         engine.optimizer.applied_steps = state.step - state.skipped_steps
         engine.loss_scaler_state = state.loss_scaler
     rows = rows_per_micro_batch(objective, row_bytes, shape, recipe.train, settings, ranks)
