@@ -20,6 +20,8 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 # A group's kernel call costs about as much as this many padded tokens.
 _GROUP_OVERHEAD_TOKENS = 48
+# On a CPU each new shape of half-precision product is compiled, which only long sentences repay.
+_HALF_PRODUCTS_FROM = 192
 
 
 class Packed(NamedTuple):
@@ -87,11 +89,18 @@ class PackedAttention:
         return query_slots.collect([self._attend(*group) for group in zip(*groups, strict=True)])
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        if not self._dropout or query.is_cuda:
+        if query.is_cuda:
             return F.scaled_dot_product_attention(
                 query, key, value, mask, self._dropout, self._causal
             )
-        # The CPU's fused kernel has no dropout, and torch's fallback draws its mask slowly.
+        # The CPU's fused kernel has no dropout, and in half precision a very slow backward pass.
+        is_half = value.dtype.itemsize == 2
+        if not self._dropout and not (is_half and key.shape[2] >= _HALF_PRODUCTS_FROM):
+            exact = torch.promote_types(value.dtype, torch.float32)
+            with torch.autocast("cpu", enabled=False):
+                return F.scaled_dot_product_attention(
+                    query.to(exact), key.to(exact), value.to(exact), mask, 0.0, self._causal
+                ).to(value.dtype)
         scores = (query * query.shape[-1] ** -0.5) @ key.mT
         if self._causal:
             mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()

@@ -1,12 +1,14 @@
 """The DeepSpeed engine, behind the few things that the loop asks of it."""
 
 import copy
+import io
 import logging
 import math
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from types import ModuleType
 from typing import Any
 
@@ -76,9 +78,11 @@ class Engine:
         exact = objective.model.state_dict() if settings.precision != "fp32" else {}
         deepspeed = import_deepspeed()
         try:
-            self._engine = deepspeed.initialize(
-                model=objective, optimizer=self.optimizer, config=config
-            )[0]
+            # Its bf16 optimiser prints memory reports, whatever the logging level.
+            with redirect_stdout(io.StringIO()):
+                self._engine = deepspeed.initialize(
+                    model=objective, optimizer=self.optimizer, config=config
+                )[0]
         except (
             ValidationError,
             AssertionError,
