@@ -12,19 +12,30 @@ if TYPE_CHECKING:
     from dstrain.decoding.translator import Translator
     from dstrain.errors import UserError
     from dstrain.evaluation.scores import score
+    from dstrain.workflows.average import average
     from dstrain.workflows.demo import demo
+    from dstrain.workflows.distil import distil
+    from dstrain.workflows.doctor import doctor
+    from dstrain.workflows.evaluate import evaluate
+    from dstrain.workflows.mirror import mirror
     from dstrain.workflows.prepare import prepare, show
     from dstrain.workflows.train import train
-    from dstrain.workflows.translate import translate
+    from dstrain.workflows.translate import score_pairs, translate
 
 __version__ = "0.1.0"
 __all__ = [
     "Translator",
     "UserError",
+    "average",
     "demo",
+    "distil",
+    "doctor",
+    "evaluate",
     "extract",
+    "mirror",
     "prepare",
     "score",
+    "score_pairs",
     "show",
     "train",
     "translate",
@@ -33,10 +44,16 @@ __all__ = [
 _HOMES = {
     "Translator": "decoding.translator.Translator",
     "UserError": "errors.UserError",
+    "average": "workflows.average.average",
     "demo": "workflows.demo.demo",
+    "distil": "workflows.distil.distil",
+    "doctor": "workflows.doctor.doctor",
+    "evaluate": "workflows.evaluate.evaluate",
     "extract": "corpus.mono.extract_sentences",
+    "mirror": "workflows.mirror.mirror",
     "prepare": "workflows.prepare.prepare",
     "score": "evaluation.scores.score",
+    "score_pairs": "workflows.translate.score_pairs",
     "show": "workflows.prepare.show",
     "train": "workflows.train.train",
     "translate": "workflows.translate.translate",

@@ -26,6 +26,15 @@ class Interrupted(UserError):
     exit_status = 75
 
 
+class AlreadyReported(UserError):
+    """The command's own output says what is wrong."""
+
+    exit_status = 1
+
+    def __init__(self) -> None:
+        self.is_reported_elsewhere = True
+
+
 class RanksFailed(UserError):
     """A rank of `--nproc` ended badly. Unless a signal killed it, it has said why itself."""
 

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,12 @@ from typing import Any
 from dstrain.errors import DamagedError, UserError
 
 LOCK_NAME = ".lock"
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def as_list(paths: Paths | None) -> list[str | Path]:
+    return [paths] if isinstance(paths, str | Path) else list(paths or [])
 
 
 @contextmanager

@@ -12,6 +12,8 @@ import torch
 
 from dstrain.errors import UserError
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -23,6 +25,14 @@ def choose_device(name: str | None = None) -> torch.device:
     if name not in known:
         raise UserError(f"This machine has no device {name!r}. Choose from: {', '.join(known)}.")
     return torch.device(name)
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    usable = {"fp32": True, "bf16": has_native_bf16(device), "fp16": has_native_fp16(device)}
+    if not usable.get(precision):
+        names = ", ".join(name for name, is_usable in usable.items() if is_usable)
+        raise UserError(f"This device has no fast {precision}. Choose --precision from: {names}.")
+    return DTYPES[precision]
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ from dstrain.errors import UserError
 from dstrain.files import LOCK_NAME, exclusive, read_versioned, staged, staging_path, write_json
 
 FORMAT = 1
+SCORES_NAME = "scores.json"
+# A run that has written nothing for this long was killed; a validation may take minutes.
+_SILENT_SECONDS = 1800
 
 
 class RunFolder:
@@ -18,13 +22,15 @@ class RunFolder:
         self.path = Path(path).absolute()
         self.model = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
+        self.snapshots = self.path / "snapshots"
+        self.evaluations = self.path / "evaluations"
         self.metrics_file = self.path / "metrics.jsonl"
 
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.json"
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """One of the JSON files `run`, `usage`, `summary` and `mlflow`, if it exists."""
+        """One of the JSON files `run`, `usage`, `summary` and `slurm`, if it exists."""
         path = self._file(name)
         return read_versioned(path, FORMAT) if path.exists() else None
 
@@ -34,11 +40,26 @@ class RunFolder:
     def remove(self, name: str) -> None:
         self._file(name).unlink(missing_ok=True)
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder for one job. A folder that holds anything but a run is refused."""
+    def is_tracked(self) -> bool:
+        record = self.read("run")
+        return bool(record and record["recipe"]["tracking"]["mlflow"])
+
+    def status(self) -> str:
+        """In MLflow's words: RUNNING, FINISHED, KILLED or FAILED."""
+        if self._file("summary").exists():
+            return "FINISHED"
+        usage = self.read("usage") or {}
+        is_silent = time.time() - usage.get("time", time.time()) > _SILENT_SECONDS
+        return usage.get("ending") or ("KILLED" if is_silent else "RUNNING")
+
+    def start_mark(self) -> tuple[int, int]:
+        """Changes with each start of the run, which rewrites its record and its metrics."""
+        metrics = self.metrics_file.stat().st_ino if self.metrics_file.exists() else 0
+        return self._file("run").stat().st_mtime_ns, metrics
+
+    def refuse_foreign(self) -> None:
         if self.path.exists() and not self._file("run").exists():
-            ours = {LOCK_NAME, staging_path(self._file("run")).name}
+            ours = {LOCK_NAME, staging_path(self._file("run")).name, self._file("slurm").name}
             # A job's log may be redirected into its folder before the job starts.
             foreign = (
                 entry
@@ -49,8 +70,21 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} is not a run folder, and holds {entry}. Give --out a new folder."
                 )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one job. A folder that holds anything but a run is refused."""
+        self.refuse_foreign()
         with exclusive(self.path):
             yield
+
+    def read_evaluations(self) -> dict[Path, dict[str, Any]]:
+        """By folder, oldest first."""
+        found = {
+            path.parent: read_versioned(path, FORMAT)
+            for path in self.evaluations.glob(f"[!.]*/{SCORES_NAME}")
+        }
+        return dict(sorted(found.items(), key=lambda item: item[1]["time"]))
 
     def append_metrics(self, line: dict[str, Any]) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as stream:
@@ -69,3 +103,14 @@ class RunFolder:
         lines = [json.dumps(line) + "\n" for line in self.read_metrics()[0] if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """The run in `folder`, or those below it."""
+    runs = []
+    for parent, children, files in os.walk(folder):
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        if "run.json" in files and "metrics.jsonl" in files:
+            runs.append(RunFolder(parent))
+            children.clear()
+    return runs

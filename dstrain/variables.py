@@ -1,8 +1,25 @@
 """The environment variables that are dstrain's own."""
 
+import os
+from contextlib import suppress
+
+from dstrain.errors import UserError
+
 # How long ranks wait for each other at the start.
 START_SECONDS = "DSTRAIN_START_SECONDS"
+# How long a job may stand still before it is ended.
+STALL_SECONDS = "DSTRAIN_STALL_SECONDS"
 
 # Set by `--nproc` for its ranks.
 STORE_FILE = "DSTRAIN_STORE_FILE"
 STARTED_AT = "DSTRAIN_STARTED_AT"
+# Set by a study for its stages.
+MIRRORED_ELSEWHERE = "DSTRAIN_MIRRORED_ELSEWHERE"
+SHARES_ALLOCATION = "DSTRAIN_SHARES_ALLOCATION"
+
+
+def seconds_from(variable: str, default: float) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(os.environ.get(variable, default))) < 1e7:
+            return seconds
+    raise UserError(f"{variable} must be a number of seconds above 0.")

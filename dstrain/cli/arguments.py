@@ -16,6 +16,45 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
+def _nproc(parser: _Parser) -> None:
+    parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
+
+
+def _slurm(parser: _Parser) -> None:
+    parser.add_argument("--slurm", metavar="SITE.yaml", help="submit to Slurm with this site file")
+    parser.add_argument("--dry-run", action="store_true", help="show what would run, and stop")
+
+
+def _json(parser: _Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _models(parser: _Parser, has_device: bool = True) -> None:
+    add = parser.add_argument
+    add("run", nargs="+", metavar="RUN", help="a run or its model/; several form an ensemble")
+    add("--length-penalty", type=float, metavar="A", help="divide by length ** A (default: 1)")
+    add("--precision", choices=["fp32", "bf16", "fp16"], help="default: fp32")
+    if has_device:
+        add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _search(parser: _Parser, reranks: bool = True) -> None:
+    parser.add_argument("--beam", type=int, metavar="N", help="default: 5; 1 is greedy")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="sentences decoded together")
+    add = parser.add_argument_group("Mask-Predict").add_argument
+    add("--iterations", type=int, metavar="N", help="default: 10")
+    add("--length-candidates", type=int, metavar="N", help="default: 5")
+    if reranks:
+        add("--rerank", metavar="RUN", help="an autoregressive model that picks the candidate")
+
+
+def _scoring(parser: _Parser) -> None:
+    add = parser.add_argument_group("scoring").add_argument
+    add("--tokenizer", help="13a, ja-mecab, zh, char, intl or none (default: by language)")
+    add("--segmenter", metavar="COMMAND", help="a word segmenter, such as 'kytea -notags'")
+    add("--wat", action="store_true", help="normalise text as WAT does")
+
+
 def _demo(parser: _Parser) -> None:
     parser.add_argument("--out", metavar="DIR", help="where to work (default: dstrain-demo)")
 
@@ -95,7 +134,12 @@ def _train(parser: _Parser) -> None:
         metavar="RECIPE [key=value ...]",
         help="a shipped recipe, such as translate-tiny, or a YAML file; then any settings",
     )
-    parser.add_argument("--data", required=True, help="a prepared corpus: a folder or an HTTP URL")
+    parser.add_argument(
+        "--data",
+        required=True,
+        action="append",
+        help="a prepared corpus: a folder or an HTTP URL; several are mixed by data.weights",
+    )
     parser.add_argument(
         "--out", required=True, metavar="RUN", help="the run folder; the same command resumes it"
     )
@@ -104,7 +148,8 @@ def _train(parser: _Parser) -> None:
         metavar="NAME|FILE",
         help="such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
     )
-    parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
+    _nproc(parser)
+    _slurm(parser)
     add = parser.add_argument_group("starting from trained weights").add_argument
     add("--init", metavar="RUN", help="a language model for both stacks, or a model to fine-tune")
     add("--init-encoder", metavar="RUN", help="for the encoder alone")
@@ -112,24 +157,69 @@ def _train(parser: _Parser) -> None:
 
 
 def _translate(parser: _Parser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder, or a copy of its model/")
-    parser.add_argument("--input", metavar="FILE", help="default: stdin")
-    parser.add_argument("--output", metavar="FILE", help="default: stdout")
-    parser.add_argument("--beam", type=int, metavar="N", help="default: 5")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="sentences decoded together")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    _models(parser)
+    add = parser.add_argument
+    add("--input", metavar="FILE", help="default: stdin")
+    add("--output", metavar="FILE", help="default: stdout")
+    add("--nbest", type=int, metavar="N", help="print up to N of: line number TAB score TAB text")
+    add("--trace", action="store_true", help="show Mask-Predict's iterations on stderr")
+    _search(parser)
+
+
+def _score_pairs(parser: _Parser) -> None:
+    _models(parser)
+    parser.add_argument("--source", required=True, metavar="FILE")
+    parser.add_argument("--target", required=True, metavar="FILE", help="a translation a line")
 
 
 def _score(parser: _Parser) -> None:
     parser.add_argument("hypotheses", nargs="+", metavar="HYP", help="files of translations")
     parser.add_argument("--ref", required=True, metavar="FILE")
     parser.add_argument("--lang", required=True, help="the language of the translations")
-    parser.add_argument(
-        "--tokenizer",
-        choices=["13a", "ja-mecab", "zh", "char", "intl", "none"],
-        help="default: by language",
-    )
-    parser.add_argument("--json", action="store_true", help="print a list with an object per file")
+    _json(parser)
+    _scoring(parser)
+
+
+def _evaluate(parser: _Parser) -> None:
+    _models(parser)
+    add = parser.add_argument
+    add("--data", required=True, help="a prepared corpus")
+    add("--split", action="append", help="dev, devtest or test (default: all that it has)")
+    add("--send-text", action="store_true", help="send the translations to an MLflow server too")
+    _json(parser)
+    _search(parser)
+    _scoring(parser)
+
+
+def _average(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="one run, or several models with a common past")
+    add("--out", required=True, metavar="MODEL", help="a new folder")
+    add("--best", type=int, metavar="N", help="the run's N best models on the dev set")
+    add("--last", type=int, metavar="N", help="its N latest")
+
+
+def _distil(parser: _Parser) -> None:
+    _models(parser, has_device=False)
+    add = parser.add_argument
+    add("--data", required=True, help="the prepared corpus to translate")
+    add("--out", required=True, metavar="DATA", help="the corpus to write; the command resumes")
+    add("--split", help="train (default), or mono.LANG in the model's source language")
+    add("--overwrite", action="store_true", help="replace another corpus in --out")
+    _nproc(parser)
+    _search(parser, reranks=False)
+
+
+def _doctor(parser: _Parser) -> None:
+    parser.add_argument("--data", help="a prepared corpus that every rank should see")
+    parser.add_argument("--out", metavar="RUN", help="a folder that every rank should write to")
+    _nproc(parser)
+    _json(parser)
+
+
+def _mirror(parser: _Parser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders above them")
+    parser.add_argument("--watch", action="store_true", help="keep sending until stopped")
 
 
 _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
@@ -139,7 +229,13 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "extract": ("print a Wikipedia dump's sentences, one a line", _extract),
     "train": ("train a model, or resume its run", _train),
     "translate": ("translate lines of text", _translate),
-    "score": ("give the BLEU and chrF of translations", _score),
+    "score": ("give the BLEU, chrF and RIBES of translations", _score),
+    "evaluate": ("translate and score dev and test, and record the result", _evaluate),
+    "score-pairs": ("give a model's score for each given translation", _score_pairs),
+    "average": ("make one model from the mean of several", _average),
+    "distil": ("write a teacher's translations, or back-translations, as a corpus", _distil),
+    "doctor": ("check and measure the ranks of a job", _doctor),
+    "mirror": ("copy run folders to MLflow", _mirror),
 }
 
 
@@ -154,7 +250,7 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]
             usage="dstrain COMMAND [--help] ...",
             description="Train, translate and score translation models with DeepSpeed.",
             epilog="commands:\n"
-            + "\n".join(f"  {command:<11}{purpose}" for command, (purpose, _) in _COMMANDS.items()),
+            + "\n".join(f"  {command:<13}{purpose}" for command, (purpose, _) in _COMMANDS.items()),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         overview.add_argument("--version", action="version", version=f"dstrain {__version__}")
@@ -169,4 +265,4 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]
         allow_abbrev=False,
     )
     add_flags(parser)
-    return getattr(commands, name), vars(parser.parse_intermixed_args(rest))
+    return getattr(commands, name.replace("-", "_")), vars(parser.parse_intermixed_args(rest))

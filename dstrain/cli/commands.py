@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dstrain
-from dstrain.errors import UserError
+from dstrain.errors import AlreadyReported, UserError
 
 Options = dict[str, Any]
 
@@ -18,6 +18,14 @@ def _print_lines(lines: Iterable[str]) -> None:
     """As UTF-8, whatever the locale."""
     sys.stdout.buffer.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
     sys.stdout.flush()
+
+
+def _print_json(content: Any) -> None:
+    _print_lines([json.dumps(content, indent=2)])
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def demo(options: Options) -> None:
@@ -57,7 +65,7 @@ def extract(options: Options) -> None:
 
 def train(options: Options) -> None:
     from dstrain.config.recipe import parse_overrides
-    from dstrain.tracking.address import how_to_open
+    from dstrain.tracking.address import how_to_follow
 
     words = options.pop("words")
     recipes = [word for word in words if not re.match(r"[\w.-]+=", word) or os.path.isfile(word)]
@@ -65,31 +73,84 @@ def train(options: Options) -> None:
         raise UserError("Name a recipe, such as translate-tiny, or a YAML file.")
     words.remove(recipes[0])
     summary = dstrain.train(recipes[0], overrides=parse_overrides(words), **options)
-    if "RANK" in os.environ:
-        from dstrain.distributed import leave_ranks
-
-        leave_ranks()
-    if os.environ.get("RANK", "0") == "0":
-        _print_lines([json.dumps(summary, indent=2)])
-        print(
-            f"The best model is in {Path(options['out'], 'model')}. MLflow: {how_to_open()}",
-            file=sys.stderr,
-        )
+    if "script" in summary:
+        _print_lines([summary["script"]])
+    elif _is_first_rank():
+        _print_json(summary)
+        if "job" in summary:
+            note = f"Submitted. The job writes to {summary['log']}."
+        else:
+            note = f"The best model is in {Path(options['out'], 'model')}."
+        print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
 
 
 def translate(options: Options) -> None:
     dstrain.translate(**options)
 
 
+def score_pairs(options: Options) -> None:
+    _print_lines(f"{score:.6f}" for score in dstrain.score_pairs(**options))
+
+
 def score(options: Options) -> None:
     as_json = options.pop("json", False)
     results = dstrain.score(**options)
     if as_json:
-        _print_lines([json.dumps(results, indent=2)])
-        return
+        _print_json(results)
+    else:
+        _print_scores([(result["file"], result) for result in results])
+
+
+def evaluate(options: Options) -> None:
+    as_json = options.pop("json", False)
+    record = dstrain.evaluate(**options)
+    if as_json:
+        _print_json(record)
+    else:
+        _print_scores(list(record["splits"].items()))
+
+
+def _print_scores(named: list[tuple[str, dict[str, Any]]]) -> None:
+    parts = {
+        "bleu": "BLEU {bleu:.2f} (95%: {bleu_low:.2f} to {bleu_high:.2f})",
+        "chrf": "chrF {chrf:.2f}",
+        "ribes": "RIBES {ribes:.4f}",
+        "p_value": "p = {p_value:.3f} against the first",
+        "sentences_per_second": "{sentences_per_second:,.1f} sentences/s",
+    }
     _print_lines(
-        f"{result['file']}: BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f}"
-        + (f", p = {result['p_value']:.3f} against the first" if "p_value" in result else "")
-        for result in results
+        f"{name}: "
+        + ", ".join(text.format(**scores) for key, text in parts.items() if key in scores)
+        for name, scores in named
     )
-    _print_lines([f"BLEU {results[0]['signature']}", f"chrF {results[0]['chrf_signature']}"])
+    first = named[0][1]
+    _print_lines([f"BLEU and RIBES {first['signature']}", f"chrF {first['chrf_signature']}"])
+
+
+def average(options: Options) -> None:
+    _print_lines([f"{options['out']} is the mean of {', '.join(dstrain.average(**options))}."])
+
+
+def distil(options: Options) -> None:
+    manifest = dstrain.distil(**options)
+    if _is_first_rank():
+        from dstrain.workflows.preparation.summary import summarise
+
+        _print_lines([summarise(manifest)])
+
+
+def doctor(options: Options) -> None:
+    from dstrain.workflows.checkup.diagnosis import as_text
+
+    as_json = options.pop("json", False)
+    report = dstrain.doctor(**options)
+    if _is_first_rank():
+        _print_lines([json.dumps(report, indent=2) if as_json else as_text(report)])
+    if report["problems"]:
+        raise AlreadyReported
+
+
+def mirror(options: Options) -> None:
+    from dstrain.tracking.address import how_to_open
+
+    _print_lines([f"Runs in MLflow: {dstrain.mirror(**options)}. To see them: {how_to_open()}"])

@@ -10,7 +10,11 @@ from dstrain.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    status = _run(sys.argv[1:] if arguments is None else arguments)
+    status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
+    if is_shared and "dstrain.cluster.joining" in sys.modules:
+        from dstrain.cluster.joining import leave_ranks
+
+        leave_ranks()
     if status and "RANK" in os.environ:
         # gloo's threads can abort Python's own exit, which would hide this status.
         sys.stderr.flush()
@@ -18,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(arguments: Sequence[str]) -> int:
+def _run(arguments: Sequence[str]) -> tuple[int, bool]:
+    """The exit status, and whether all ranks of a job are known to end with it."""
     try:
         run, options = parse(arguments)
         run(options)
@@ -26,14 +31,15 @@ def _run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         # The reader has gone, as `head` does; keep Python from complaining at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE, False
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return 128 + signal.SIGINT, False
     except (UserError, OSError) as error:
         if not getattr(error, "is_reported_elsewhere", False):
             print(f"dstrain: {_describe(error)}", file=sys.stderr)
-        return getattr(error, "exit_status", UserError.exit_status)
-    return 0
+        status = getattr(error, "exit_status", UserError.exit_status)
+        return status, hasattr(error, "is_reported_elsewhere")
+    return 0, True
 
 
 def _describe(error: Exception) -> str:

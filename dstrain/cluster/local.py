@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from dstrain.cluster.signals import on_stop_signals
+from dstrain.cluster.signals import on_stop_signals, signals_held
+from dstrain.errors import RanksFailed
 from dstrain.variables import STARTED_AT, STORE_FILE
 
 _LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch.distributed.run"}
@@ -20,25 +21,32 @@ _LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch
 _GRACE_SECONDS = 5.0
 
 
-def run_ranks(arguments: Sequence[str], count: int, started_at: float) -> int:
-    """Run `dstrain ARGUMENTS` as `count` ranks. Returns the status of the first to fail, or 0."""
-    with tempfile.TemporaryDirectory(prefix="dstrain-") as folder:
+def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = None) -> str:
+    """Run `dstrain ARGUMENTS` as `count` ranks. Returns what rank 0 has printed.
+
+    If it has printed a result, that result accounts for its exit status.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="dstrain-") as folder,
+        Path(folder, "stdout").open("w+", encoding="utf-8") as printed,
+    ):
         shared = {
             "WORLD_SIZE": str(count),
             STORE_FILE: str(Path(folder) / "store"),
-            STARTED_AT: repr(started_at),
+            STARTED_AT: repr(started_at or time.time()),
         }
-        ranks = [
-            subprocess.Popen(
-                [sys.executable, "-m", "dstrain", *arguments],
-                env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                # Their own group, so that Ctrl-C reaches each once, through this process.
-                process_group=0,
-            )
-            for rank in range(count)
-        ]
+        with signals_held():
+            ranks = [
+                subprocess.Popen(
+                    [sys.executable, "-m", "dstrain", *arguments],
+                    env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL if rank else printed,
+                    # Their own group, so that Ctrl-C reaches each once, through this process.
+                    process_group=0,
+                )
+                for rank in range(count)
+            ]
 
         def forward(number: int) -> None:
             for rank in ranks:
@@ -46,11 +54,15 @@ def run_ranks(arguments: Sequence[str], count: int, started_at: float) -> int:
 
         try:
             with on_stop_signals(forward):
-                return _first_failure(ranks)
+                status = _first_failure(ranks)
         finally:
             for rank in ranks:
                 rank.kill()
                 rank.communicate()
+        printed.seek(0)
+        if not (result := printed.read()) and status:
+            raise RanksFailed(status)
+        return result
 
 
 def _first_failure(ranks: list[subprocess.Popen[bytes]]) -> int:

@@ -1,7 +1,9 @@
-"""A signal sets a flag; the loop saves at the next step boundary."""
+"""A signal sets a flag; the work saves and stops at its next boundary."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +17,8 @@ def on_stop_signals(react: Callable[[int], None]) -> Iterator[None]:
     previous = {
         number: signal.signal(number, lambda received, _: react(received)) for number in numbers
     }
+    # A child of `signals_held` gets here the signals that came while it was starting.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
     try:
         yield
     finally:
@@ -23,14 +27,32 @@ def on_stop_signals(react: Callable[[int], None]) -> Iterator[None]:
 
 
 @contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yields a function that says whether a stop signal has come. A second Ctrl-C stops at once."""
-    received: list[int] = []
+def signals_held() -> Iterator[None]:
+    """Processes started in this block cannot be killed by a stop signal before they handle it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def note(number: int) -> None:
-        if number == signal.SIGINT and number in received:
+
+class Signals:
+    """The reasons to stop that have reached this rank."""
+
+    def __init__(self) -> None:
+        self._received: set[int] = set()
+        self.deadline = math.inf
+
+    def note(self, number: int) -> None:
+        if number == signal.SIGINT and number in self._received:
             raise KeyboardInterrupt
-        received.append(number)
+        self._received.add(number)
 
-    with on_stop_signals(note):
-        yield lambda: bool(received)
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._received - {signal.SIGUSR1})
+
+    def should_stop(self, has_progressed: bool, seconds_needed: float) -> bool:
+        """A warning waits for some progress, or a job could requeue itself for ever."""
+        is_warned = bool(self._received) or time.monotonic() + seconds_needed > self.deadline
+        return self.is_cancelled or (has_progressed and is_warned)

@@ -9,19 +9,8 @@ from pydantic import ValidationError
 
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
+from dstrain.config.yaml_files import read_mapping
 from dstrain.errors import UserError, nearest_name_hint
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key silently replace the first, a whole section included."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is repeated", key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -69,13 +58,7 @@ def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove the cycle.")
-    try:
-        with path.open("rb") as stream:
-            content = yaml.load(stream, _Loader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} is not a recipe. It must hold `key: value` lines.")
+    content = read_mapping(path, "recipe")
     inherited = {}
     if parent := content.pop("extends", None):
         parent_path = find_file(str(parent), "recipe", "recipes", ".yaml", path.parent)

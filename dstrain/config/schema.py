@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-MAX_BEAM = 200
+MAX_BEAM, MAX_ITERATIONS = 200, 1000
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -47,6 +47,7 @@ class ModelSettings(Settings):
     source_start_token: bool = False
     causal_decoder: bool = True
     length_head: bool = False
+    decoder_places: bool = False
     init: Literal["zero_output", "xavier", "xlm", "bert"] = "zero_output"
     dropout: Fraction = 0.0
     attention_dropout: bool = False
@@ -61,18 +62,23 @@ class ModelSettings(Settings):
 
 
 class ObjectiveSettings(Settings):
-    name: Literal["translation", "mlm", "clm", "tlm"] = "translation"
+    name: Literal["translation", "mask-predict", "mlm", "clm", "tlm"] = "translation"
     label_smoothing: Fraction = 0.1
     mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
     streams: bool = False
     window: Annotated[int, Field(ge=2)] = 256
+    equation: Annotated[int, Field(ge=1, le=2)] = 1
+    full_masks: bool = False
+    glancing: Annotated[float, Field(ge=0, le=1)] = 0.0
+    correction: Fraction = 0.0
 
 
 class DataSettings(Settings):
     languages: tuple[str, ...] | None = None
     temperature: PositiveFloat | None = 2.0
+    weights: tuple[PositiveFloat, ...] | None = None
 
-    @field_validator("languages", mode="before")
+    @field_validator("languages", "weights", mode="before")
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
         return value.replace(" ", "").split(",") if isinstance(value, str) else value
@@ -117,6 +123,18 @@ class ValidSettings(Settings):
     metric: Literal["bleu", "loss"] = "bleu"
     patience: NonNegativeInt = 0
     beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 1
+    iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 4
+
+
+class AverageSettings(Settings):
+    keep: NonNegativeInt = 5
+    final: Literal["best", "last"] | None = None
+
+    @model_validator(mode="after")
+    def _has_models_to_average(self) -> Self:
+        if self.final and self.keep < 2:
+            raise ValueError("average.final needs average.keep of 2 or more")
+        return self
 
 
 class CheckpointSettings(Settings):
@@ -144,6 +162,7 @@ class Recipe(Settings):
     schedule: ScheduleSettings = ScheduleSettings()
     train: TrainSettings = TrainSettings()
     valid: ValidSettings = ValidSettings()
+    average: AverageSettings = AverageSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
@@ -152,11 +171,26 @@ class Recipe(Settings):
     def _model_suits_objective(self) -> Self:
         name, model = self.objective.name, self.model
         is_monolingual = name in ("mlm", "clm")
+        is_parallel = name == "mask-predict"
+        translates = is_parallel or name == "translation"
         needs = {
-            "model.decoder_layers above 0": name != "translation" or model.decoder_layers > 0,
-            "model.decoder_layers=0": name == "translation" or model.decoder_layers == 0,
-            "model.causal_decoder=true": model.causal_decoder,
-            "model.length_head=false": not model.length_head,
+            "model.decoder_layers above 0": not translates or model.decoder_layers > 0,
+            "model.decoder_layers=0": translates or model.decoder_layers == 0,
+            "model.causal_decoder=true": is_parallel or model.causal_decoder,
+            "model.causal_decoder=false": not (is_parallel and model.causal_decoder),
+            "model.length_head=true": not is_parallel or model.length_head,
+            "model.length_head=false": is_parallel or not model.length_head,
+            "model.decoder_places=false": is_parallel or not model.decoder_places,
+            # Rotary positions alone cannot tell one mask from the next.
+            "model.decoder_places=true with rotary positions": (
+                not is_parallel or model.decoder_places or model.positions != "rotary"
+            ),
+            **{
+                f"objective.{key} left out, as it is Mask-Predict's": is_parallel
+                or getattr(self.objective, key) == getattr(ObjectiveSettings(), key)
+                for key in ("equation", "full_masks", "glancing", "correction")
+            },
+            "valid.beam=1, as it has no beam search": not is_parallel or self.valid.beam == 1,
             "objective.streams=false": is_monolingual or not self.objective.streams,
             "objective.window within model.max_positions": (
                 not is_monolingual or self.objective.window <= model.max_positions

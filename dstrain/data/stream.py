@@ -67,11 +67,7 @@ class RowStream:
             self._permute_blocks
         )
 
-    def next_rows(self) -> dict[int, Block]:
-        """This update's row from each of the lanes in `cursors`."""
-        return {lane: self._next_row(lane) for lane in self.cursors}
-
-    def _next_row(self, lane: int) -> Block:
+    def next_row(self, lane: int) -> Block:
         epoch, pool, row = self.cursors[lane]
         if lane not in self._pools:
             rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])

@@ -36,6 +36,9 @@ class Vocabulary:
         decode = self._processor.decode
         return [decode(list(ids)).replace(_STAND_IN, _SPACE_MARK) for ids in sentences]
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self._processor.id_to_piece(piece) for piece in ids]
+
 
 def fingerprint(model: bytes) -> str:
     return hashlib.sha256(model).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""Beam search and the `Translator`."""
+"""Beam search, Mask-Predict, and the `Translator` that runs either."""

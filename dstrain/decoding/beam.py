@@ -1,41 +1,35 @@
 """Batched beam search. Each sentence has its own limit and its own end, whatever its batch."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences
 from dstrain.decoding.cache import IncrementalDecoder
+from dstrain.decoding.common import Hypothesis, mix
 from dstrain.model.transformer import Transformer
-
-
-class Hypothesis(NamedTuple):
-    """`score` is the summed log-probability over length ** penalty, the closing EOS included."""
-
-    score: float
-    tokens: list[int]
 
 
 @torch.inference_mode()
 def beam_search(
-    model: Transformer,
+    models: Sequence[Transformer],
     sources: Sentences,
     limits: Sequence[int],
     beam: int,
     length_penalty: float = 1.0,
 ) -> list[list[Hypothesis]]:
     """Up to `beam` hypotheses per source, best first, each of at most its limit in tokens."""
-    device = model.tokens.weight.device
-    decoder = IncrementalDecoder(model, sources)
+    device = models[0].tokens.weight.device
+    decoders = [IncrementalDecoder(model, sources) for model in models]
     finished: list[list[Hypothesis]] = [[] for _ in limits]
     live = list(range(len(limits)))
     sums = torch.zeros(len(live), 1, device=device)
     history = torch.full((len(live), 1), EOS, device=device)
     while live:
         length = history.shape[1]
-        log_probabilities = decoder.step(history[:, -1]).unflatten(0, sums.shape)
+        opinions = [decoder.step(history[:, -1]) for decoder in decoders]
+        log_probabilities = mix(opinions).unflatten(0, sums.shape)
         at_limit = [place for place, sentence in enumerate(live) if length > limits[sentence]]
         _restrict(log_probabilities, is_first=length == 1, at_limit=at_limit)
         candidate_sums, parents, tokens = _best_continuations(log_probabilities, sums, beam)
@@ -63,13 +57,13 @@ def beam_search(
             if not _is_done(finished[live[place]], beam, best / length**length_penalty)
             and length <= limits[live[place]]
         ]
+        index = None
         if len(going) < len(live):
             index = torch.tensor(going, dtype=torch.long, device=device)
             live = [live[place] for place in going]
             sums, parents, tokens = sums[index], parents[index], tokens[index]
+        for decoder in decoders if beam > 1 or index is not None else []:
             decoder.reorder(parents.flatten(), index)
-        elif beam > 1:
-            decoder.reorder(parents.flatten(), None)
         history = torch.cat([history[parents.flatten()], tokens.reshape(-1, 1)], 1)
     return finished
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dstrain.data.sentences import Sentences
+from dstrain.decoding.common import packed_source
 from dstrain.model.attention import Packed
-from dstrain.model.inputs import as_packed, to_device
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer
 
@@ -42,12 +42,11 @@ class IncrementalDecoder:
 
     def __init__(self, model: Transformer, sources: Sentences) -> None:
         self._model = model
-        device = model.tokens.weight.device
-        framed = sources.framed(start=model.settings.source_start_token, end=True)
-        encoded = model.encode(to_device(as_packed(framed, language=0), device))
-        columns = np.arange(framed.lengths.max())
-        is_real = columns < framed.lengths[:, None]
-        places = torch.from_numpy((framed.offsets[:-1, None] + columns) * is_real).to(device)
+        source = packed_source(model, sources)
+        encoded, device = model.encode(source), source.tokens.device
+        columns, starts = np.arange(source.lengths.max()), source.lengths.cumsum() - source.lengths
+        is_real = columns < source.lengths[:, None]
+        places = torch.from_numpy((starts[:, None] + columns) * is_real).to(device)
         self._mask = torch.from_numpy(is_real[:, None, None]).to(device)
         self._sources = [
             tuple(tensor[places].transpose(1, 2).contiguous() for tensor in pair)

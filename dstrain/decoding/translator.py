@@ -3,82 +3,202 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dstrain.config.schema import MAX_BEAM
 from dstrain.corpus.lines import as_one_line
-from dstrain.data.sentences import Sentences
+from dstrain.data.sentences import PAD, Sentences
 from dstrain.decoding.beam import beam_search
+from dstrain.decoding.common import Hypothesis
+from dstrain.decoding.forced import score_targets
+from dstrain.decoding.mask_predict import Iteration, mask_predict
+from dstrain.decoding.search import Search, only_for_mask_predict
 from dstrain.decoding.splitting import split_line
 from dstrain.errors import UserError
-from dstrain.hardware import choose_device
+from dstrain.files import Paths, as_list
+from dstrain.hardware import choose_device, choose_dtype
 from dstrain.languages import has_spaced_words, is_unspaced
-from dstrain.model.stored import StoredModel
+from dstrain.model.stored import StoredModel, refuse_differences
 
-DEFAULT_BEAM = 5
 # Hypotheses decoded together, and the source tokens that they may cover.
 _BATCH_HYPOTHESES = {"cpu": 320, "cuda": 2560}
 _BATCH_TOKENS_PER_HYPOTHESIS = 48
 
 
+class Candidate(NamedTuple):
+    text: str
+    score: float
+
+
 class Translator:
-    def __init__(self, model: StoredModel) -> None:
-        self._config, self._transformer = model.config, model.transformer
-        if self._config.objective != "translation":
+    """One model, or an ensemble. Keyword options are the fields of `Search`."""
+
+    def __init__(self, models: Sequence[StoredModel], reranker: "Translator | None" = None) -> None:
+        self._config, self._reranker = models[0].config, reranker
+        self._models = [model.transformer for model in models]
+        if not self._config.model.decoder_layers:
             raise UserError(
                 f"This is a language model ({self._config.objective}), which cannot translate. "
                 "Train a translation model from it with `dstrain train ... --init`."
             )
-        self.source_language, self.target_language = self._config.languages
-        self._source_vocabulary = model.vocabularies[self.source_language]
-        self._target_vocabulary = model.vocabularies[self.target_language]
+        self.is_mask_predict = self._config.objective == "mask-predict"
+        self.languages = self._config.languages
+        self.source_language, self.target_language = self.languages
+        self.device = self._models[0].tokens.weight.device
+        self.vocabularies = models[0].vocabularies
+        self._source_vocabulary = self.vocabularies[self.source_language]
+        self._target_vocabulary = self.vocabularies[self.target_language]
+        self._max_source_tokens = min(model.config.max_source_tokens for model in models)
+        self._max_positions = min(model.config.model.max_positions for model in models)
+        if reranker and not self.is_mask_predict:
+            raise only_for_mask_predict("rerank")
+        if reranker and (reranker.is_mask_predict or reranker.languages != self.languages):
+            raise UserError(f"--rerank needs an autoregressive {'-'.join(self.languages)} model.")
 
     @classmethod
-    def load(cls, run: str | Path, device: str | None = None) -> "Translator":
-        """From a run folder or a copy of its `model/`; on a GPU if there is one."""
-        chosen = choose_device(device)
-        model = StoredModel.load(run)
-        model.transformer.to(chosen)
-        return cls(model)
+    def load(
+        cls,
+        run: Paths,
+        device: str | None = None,
+        *,
+        precision: str = "fp32",
+        rerank: str | Path | None = None,
+    ) -> "Translator":
+        """From a run folder or a copy of its `model/`, or several; on a GPU if there is one."""
+        chosen, paths = choose_device(device), as_list(run)
+        dtype = choose_dtype(precision, chosen)
+        models = [StoredModel.load(path) for path in paths]
+        refuse_differences(paths, [model.config for model in models], "form an ensemble")
+        for model in models:
+            model.transformer.to(chosen, dtype)
+        return cls(models, cls.load(rerank, device, precision=precision) if rerank else None)
 
     def translate(
-        self, sentences: Iterable[str], beam: int = DEFAULT_BEAM, batch_size: int | None = None
+        self,
+        sentences: Iterable[str],
+        beam: int | None = None,
+        batch_size: int | None = None,
+        **options: Any,
     ) -> list[str]:
         """One line of output for each sentence, in order. A blank one stays blank."""
-        if isinstance(sentences, str):
-            raise TypeError("translate() takes a list of sentences, not one string")
-        if not 1 <= beam <= MAX_BEAM:
-            raise UserError(f"--beam must be from 1 to {MAX_BEAM}, not {beam}.")
-        if batch_size is not None and batch_size < 1:
-            raise UserError(f"--batch-size must be 1 or more, not {batch_size}.")
-        lines = [self._parts(sentence) for sentence in sentences]
-        sources = self._source_vocabulary.encode([part for parts in lines for part in parts])
-        outputs = iter(self._translate_tokens(sources, beam, batch_size))
-        return [self._joined(list(islice(outputs, len(parts)))) for parts in lines]
+        search = Search(beam, batch_size=batch_size, **options).for_model(self.is_mask_predict)
+        return [best.text for best, *_ in self._candidates(sentences, search, search.width > 1)]
 
-    def _joined(self, parts: list[str]) -> str:
-        is_spaced = has_spaced_words(parts) or not is_unspaced(self.target_language)
-        return as_one_line((" " if is_spaced else "").join(parts))
+    def nbest(self, sentences: Iterable[str], count: int, **options: Any) -> list[list[Candidate]]:
+        """Up to `count` different translations of each sentence, best first."""
+        search = Search(**options).for_model(self.is_mask_predict, count)
+        return [found[:count] for found in self._candidates(sentences, search, True)]
+
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], length_penalty: float = 1.0
+    ) -> list[float]:
+        """Each target's log-probability over its length ** penalty; NaN if the pair is too long."""
+        if self.is_mask_predict:
+            raise UserError(
+                "A Mask-Predict model gives no probability to a whole sentence. Score pairs with "
+                "an autoregressive model."
+            )
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
+        penalty = Search(length_penalty=length_penalty).length_penalty
+        left = self._source_vocabulary.encode(list(map(as_one_line, sources)))
+        right = self._target_vocabulary.encode(list(map(as_one_line, targets)))
+        fits = np.flatnonzero(
+            np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
+        )
+        scores = np.full(len(sources), np.nan)
+        scores[fits] = score_targets(self._models, left.take(fits), right.take(fits), penalty)
+        return scores.tolist()
+
+    def trace(self, sentence: str, **options: Any) -> list[str]:
+        """The chosen candidate after each iteration. Pieces in brackets are masked for the next."""
+        if not self.is_mask_predict:
+            raise only_for_mask_predict("trace")
+        search, lines = Search(**options).for_model(True), []
+        for part in self._parts(sentence):
+            steps: list[Iteration] = []
+            (found,) = self._search(self._source_vocabulary.encode([part]), search, steps)
+            (scored,) = self._as_text([part], [found], search, True)
+            best = scored.index(max(scored, key=_by_score))
+            for number, step in enumerate(steps, 1):
+                ids = step.tokens[best][step.tokens[best] != PAD].tolist()
+                marked = zip(self._target_vocabulary.pieces(ids), step.remasked[best], strict=False)
+                words = (f"[{piece}]" if is_remasked else piece for piece, is_remasked in marked)
+                lines.append(f"{number:>2} {' '.join(words)}")
+        return lines
+
+    def _candidates(
+        self, sentences: Iterable[str], search: Search, needs_scores: bool
+    ) -> list[list[Candidate]]:
+        if isinstance(sentences, str):
+            raise TypeError("Give a list of sentences, not one string")
+        lines = [self._parts(sentence) for sentence in sentences]
+        texts = [part for parts in lines for part in parts]
+        sources = self._source_vocabulary.encode(texts)
+        size = search.batch_size or max(1, _BATCH_HYPOTHESES[self.device.type] // search.width)
+        found: dict[int, list[Hypothesis]] = {}
+        for batch in _similar_lengths(sources.lengths, size):
+            found |= zip(batch.tolist(), self._search(sources.take(batch), search), strict=True)
+        in_order = [found[index] or [Hypothesis(0.0, [])] for index in range(len(texts))]
+        ranked = map(_ranked, self._as_text(texts, in_order, search, needs_scores))
+        return [self._joined(list(islice(ranked, len(parts)))) for parts in lines]
+
+    def _search(
+        self, sources: Sentences, search: Search, trace: list[Iteration] | None = None
+    ) -> list[list[Hypothesis]]:
+        growth = 1.5 * max(1.0, self._config.length_ratio)
+        limits = np.minimum(growth * sources.lengths + 10, self._max_positions - 1).astype(int)
+        shared = self._models, sources, limits.tolist()
+        if search.iterations:
+            revises, penalty = self._config.revises, search.length_penalty
+            return mask_predict(*shared, search.iterations, search.width, penalty, revises, trace)
+        return beam_search(*shared, search.width, search.length_penalty)
+
+    def _as_text(
+        self, sources: list[str], found: list[list[Hypothesis]], search: Search, needs_scores: bool
+    ) -> list[list[Candidate]]:
+        owners = [index for index, hypotheses in enumerate(found) for _ in hypotheses]
+        tokens = [each.tokens for hypotheses in found for each in hypotheses]
+        scores = [each.score for hypotheses in found for each in hypotheses]
+        texts = list(map(as_one_line, self._target_vocabulary.decode(tokens)))
+        judge = self._reranker if self.is_mask_predict else self
+        if judge and needs_scores:
+            # A search may spell a text in other pieces than the vocabulary does; the text counts.
+            spelt = self._target_vocabulary.encode(texts).to_lists()
+            again = [at for at, ids in enumerate(tokens) if judge is not self or ids != spelt[at]]
+            pairs = [sources[owners[at]] for at in again], [texts[at] for at in again]
+            for at, score in zip(again, judge.score(*pairs, search.length_penalty), strict=True):
+                scores[at] = scores[at] if np.isnan(score) else score
+        candidates = map(Candidate, texts, scores)
+        return [list(islice(candidates, len(hypotheses))) for hypotheses in found]
+
+    def _joined(self, parts: list[list[Candidate]]) -> list[Candidate]:
+        """A split line's n-th candidate joins the n-th of each part, and has their mean score."""
+        if len(parts) < 2:
+            return parts[0] if parts else [Candidate("", 0.0)]
+        joined = []
+        for row in zip(*parts, strict=False):
+            texts = [each.text for each in row]
+            is_spaced = has_spaced_words(texts) or not is_unspaced(self.target_language)
+            joined.append(Candidate((" " * is_spaced).join(texts), fmean(map(_by_score, row))))
+        return joined
 
     def _parts(self, sentence: str) -> list[str]:
-        line = as_one_line(sentence)
-        parts = split_line(line, self._source_vocabulary, self._config.max_source_tokens)
+        parts = split_line(as_one_line(sentence), self._source_vocabulary, self._max_source_tokens)
         return [part if len(parts) == 1 else part.strip() for part in parts if part.strip()]
 
-    def _translate_tokens(self, sources: Sentences, beam: int, batch_size: int | None) -> list[str]:
-        hypotheses = _BATCH_HYPOTHESES[self._transformer.tokens.weight.device.type]
-        batch_size = batch_size or max(1, hypotheses // beam)
-        growth = 1.5 * max(1.0, self._config.length_ratio)
-        limits = np.minimum(growth * sources.lengths + 10, self._config.model.max_positions - 1)
-        outputs: list[Sequence[int]] = [[] for _ in range(len(sources))]
-        for batch in _similar_lengths(sources.lengths, batch_size):
-            results = beam_search(
-                self._transformer, sources.take(batch), limits[batch].astype(int).tolist(), beam
-            )
-            for index, result in zip(batch, results, strict=True):
-                outputs[index] = result[0].tokens if result else []
-        return self._target_vocabulary.decode(outputs)
+
+def _by_score(candidate: Candidate) -> float:
+    return candidate.score
+
+
+def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+    distinct: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=_by_score, reverse=True):
+        distinct.setdefault(candidate.text, candidate)
+    return list(distinct.values())
 
 
 def _similar_lengths(lengths: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """A model folder: weights, settings and vocabularies. docs/formats.md describes it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from dstrain.config.schema import ModelSettings
 from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.vocabulary import Vocabulary, load_vocabulary
 from dstrain.errors import UserError
-from dstrain.files import read_versioned, staged, write_json
+from dstrain.files import checksum, read_versioned, staged, write_json
 from dstrain.model.transformer import Transformer
 
 FORMAT = 1
@@ -31,6 +32,8 @@ class ModelConfig(BaseModel):
     # Longer input is split. The ratio of target to source tokens scales the limit on output.
     max_source_tokens: int
     length_ratio: float
+    # Mask-Predict that has learnt self-correction predicts its unmasked tokens again.
+    revises: bool = False
 
     def build(self) -> Transformer:
         """The model, with weights still to be initialised or loaded."""
@@ -56,10 +59,12 @@ class StoredModel:
                 write_json(staging / CONFIG_NAME, self.config.model_dump())
                 self.save(staging, provenance)
             return
-        with staged(folder / WEIGHTS_NAME) as path:
-            save_tensors(
-                self.transformer.state_dict(), path, {"provenance": json.dumps(provenance)}
-            )
+        self.save_weights(folder / WEIGHTS_NAME, provenance)
+
+    def save_weights(self, path: Path, provenance: dict[str, Any]) -> None:
+        tensors = {name: tensor.cpu() for name, tensor in self.transformer.state_dict().items()}
+        with staged(path) as staging:
+            save_tensors(tensors, staging, {"provenance": json.dumps(provenance)})
 
     @staticmethod
     def load(path: str | Path) -> "StoredModel":
@@ -83,6 +88,32 @@ class StoredModel:
         return StoredModel(config, transformer.eval(), vocabularies)
 
 
+def refuse_differences(
+    names: Sequence[str | Path], configs: Sequence[ModelConfig], aim: str, of_shape: bool = False
+) -> None:
+    """Models must read and write the same pieces in the same way, and if asked have one shape."""
+
+    def traits(config: ModelConfig) -> dict[str, Any]:
+        shape = config.model.model_dump(exclude={"dropout", "attention_dropout", "init"})
+        return {
+            "objective": config.objective,
+            "languages": "-".join(config.languages),
+            "vocabulary": "+".join(entry.fingerprint for entry in config.vocabularies.values()),
+            "self-correction": config.revises,
+        } | {f"model.{key}": value for key, value in shape.items() if of_shape}
+
+    if not configs:
+        raise UserError("Name at least one model.")
+    first = traits(configs[0])
+    for name, theirs in zip(names, map(traits, configs), strict=True):
+        if differing := [
+            f"{key} ({first[key]} and {theirs[key]})" for key in first if first[key] != theirs[key]
+        ]:
+            raise UserError(
+                f"{names[0]} and {name} cannot {aim}: they differ in {', '.join(differing)}."
+            )
+
+
 def find_model_folder(path: Path) -> Path:
     for folder in (path / "model", path):
         if (folder / CONFIG_NAME).is_file():
@@ -93,10 +124,17 @@ def find_model_folder(path: Path) -> Path:
     )
 
 
-def read_provenance(folder: Path) -> dict[str, Any] | None:
-    """The step and scores that `save` was given, or None if no whole model is there."""
+def weights_checksum(folder: Path) -> str:
+    return f"{checksum(folder / WEIGHTS_NAME):08x}"
+
+
+def read_provenance(path: Path) -> dict[str, Any] | None:
+    """The step and scores that `save` was given, or None if no whole model is there.
+
+    `path` is a model folder or a file of weights.
+    """
     try:
-        with safe_open(folder / WEIGHTS_NAME, "pt") as weights:
+        with safe_open(path / WEIGHTS_NAME if path.is_dir() else path, "pt") as weights:
             provenance: dict[str, Any] = json.loads(weights.metadata()["provenance"])
             return provenance
     except (FileNotFoundError, SafetensorError):

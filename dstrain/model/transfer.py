@@ -28,7 +28,10 @@ _MUST_MATCH = (
 
 def check_parent(parent: ModelConfig, child: ModelConfig, stack: str, name: str) -> None:
     """Refuse a parent whose weights would be wrong in the child's `stack`."""
-    keys = _MUST_MATCH + ("max_positions",) * (child.model.positions == "learned")
+    has_tables = child.model.positions == "learned" or (
+        child.model.length_head and parent.model.length_head
+    )
+    keys = _MUST_MATCH + ("max_positions",) * has_tables
     theirs, ours = parent.model.model_dump(), child.model.model_dump()
     if differing := [
         f"model.{key}={theirs[key]}, not {ours[key]}" for key in keys if theirs[key] != ours[key]
@@ -79,6 +82,8 @@ def copy_stack(
     origins = {_table_name(child, stack): _table_name(donor, donor_stack)}
     if stack == "decoder" or not child.settings.decoder_layers:
         origins["output_bias"] = "output_bias"
+    if stack == "encoder":
+        origins["lengths.weight"] = "lengths.weight"
     for name in ours:
         if match := re.fullmatch(rf"{stack}\.layers\.(\d+)\.(.+)", name):
             if int(match[1]) < len(layers):

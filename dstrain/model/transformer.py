@@ -8,9 +8,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dstrain.config.schema import ModelSettings
+from dstrain.data.sentences import positions_within
 from dstrain.model.attention import Attend, Packed, PackedAttention
 from dstrain.model.dropout import Dropout
+from dstrain.model.inputs import padded
 from dstrain.model.layers import Layer, Memory, make_norm, position_angles
+
+_SHAPE_STEP = 64
 
 
 class Stack(nn.Module):
@@ -22,6 +26,10 @@ class Stack(nn.Module):
         self.recomputes_activations = False
         if settings.positions == "learned":
             self.positions = nn.Embedding(settings.max_positions, settings.width)
+        self.has_places = is_decoder and settings.decoder_places
+        if self.has_places:
+            self.from_start = nn.Embedding(settings.max_positions, settings.width)
+            self.from_end = nn.Embedding(settings.max_positions, settings.width)
         if settings.language_embeddings:
             self.languages = nn.Embedding(languages, settings.width)
         self.embedding_norm = make_norm(settings) if settings.embedding_norm else nn.Identity()
@@ -32,6 +40,10 @@ class Stack(nn.Module):
 
     def embed(self, vectors: Tensor, text: Packed) -> Tensor:
         settings = self.settings
+        if self.has_places:
+            remaining = np.repeat(text.lengths - 1, text.lengths) - positions_within(text.lengths)
+            from_end = padded(remaining, len(vectors)).to(vectors.device, non_blocking=True)
+            vectors = vectors + (self.from_start(text.positions) + self.from_end(from_end)) / 2
         if settings.scale_embeddings:
             vectors = vectors * settings.width**0.5
         if settings.positions == "learned":
@@ -115,18 +127,22 @@ class Transformer(nn.Module):
         """
         starts = np.cumsum(source.lengths) - source.lengths
         order = np.insert(np.arange(len(source.tokens)), starts, len(source.tokens))
+        if self.training:
+            # Kernels are compiled per shape, so the number of sentences must seldom change it.
+            order = np.pad(order, (0, -len(order) % _SHAPE_STEP), "edge")
         is_added = order == len(source.tokens)
         index, added, kept = (
-            torch.from_numpy(array).to(source.tokens.device)
+            torch.from_numpy(array).to(source.tokens.device, non_blocking=True)
             for array in (order, np.flatnonzero(is_added), np.flatnonzero(~is_added))
         )
         embedded = self.encoder.embed(self.tokens(source.tokens), source)
-        hidden = torch.cat([embedded, self.lengths(index.new_zeros(1))])[index]
+        hidden = torch.cat([embedded, self.lengths(index.new_zeros(1))]).index_select(0, index)
         positions = torch.cat([source.positions, index.new_zeros(1)])[index]
         extended = source._replace(tokens=index, positions=positions, lengths=source.lengths + 1)
         hidden = self.encoder.run_packed(hidden, extended, causal=False)
-        logits = hidden[added] @ self.lengths.weight.T
-        return hidden[kept], logits.index_fill(1, index.new_zeros(1), -torch.inf)
+        logits = hidden.index_select(0, added) @ self.lengths.weight.T
+        states = hidden.index_select(0, kept[: len(source.tokens)])
+        return states, logits.index_fill(1, index.new_zeros(1), -torch.inf)
 
     def keys_and_values(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [layer.cross_attention.keys_and_values(encoded) for layer in self.decoder.layers]  # type: ignore[union-attr, operator]
@@ -134,9 +150,15 @@ class Transformer(nn.Module):
     def embed_target(self, target: Packed) -> Tensor:
         return self.decoder.embed(self.output_tokens(target.tokens), target)
 
-    def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
+    def memories(self, target: Packed, encoded: Tensor, source: Packed) -> list[Memory]:
+        """The source, for any number of decoder passes over sentences laid out as in `target`."""
         attend = self.decoder.attention(target, source, causal=False)
-        memories = [Memory(key, value, attend) for key, value in self.keys_and_values(encoded)]
+        return [Memory(key, value, attend) for key, value in self.keys_and_values(encoded)]
+
+    def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
+        return self.decode_from(target, self.memories(target, encoded, source))
+
+    def decode_from(self, target: Packed, memories: Sequence[Memory]) -> Tensor:
         return self.decoder.run_packed(
             self.embed_target(target), target, self.settings.causal_decoder, memories
         )

@@ -1,7 +1,7 @@
 """What the loop needs from an objective."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -26,12 +26,14 @@ class Row(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Known before the forward pass. The loss is divided by the whole update's `labels`."""
+    """Known before the forward pass. The loss is divided by the whole update's `divisor`."""
 
     labels: float = 0
     tokens: float = 0
     padding: float = 0
     flops: float = 0
+    length_labels: float = 0
+    divisor: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Batch:
     label_places: Tensor
     labels: Tensor
     counts: Counts
+    extras: dict[str, Tensor] = field(default_factory=dict)
 
     def to(self, device: torch.device) -> "Batch":
         return replace(
@@ -47,6 +50,7 @@ class Batch:
             inputs=tuple(to_device(packed, device) for packed in self.inputs),
             label_places=self.label_places.to(device, non_blocking=True),
             labels=self.labels.to(device, non_blocking=True),
+            extras={name: each.to(device, non_blocking=True) for name, each in self.extras.items()},
         )
 
 
@@ -84,7 +88,10 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Sums over the batch, of which `loss` is trained."""
-        hidden = self.hidden_states(batch).index_select(0, batch.label_places)
+        return self._token_losses(self.hidden_states(batch), batch)
+
+    def _token_losses(self, hidden: Tensor, batch: Batch) -> dict[str, Tensor]:
+        hidden = hidden.index_select(0, batch.label_places)
         weight, bias = self.model.output_tokens.weight, self.model.output_bias
         return output_losses(hidden, weight, bias, batch.labels, self.settings.label_smoothing)
 
@@ -94,7 +101,7 @@ class Objective(nn.Module):
         logits = len(labels) * self.model.output_tokens.num_embeddings
         flops = 3 * forward_flops(self.model.settings, logits, *(text.lengths for text in inputs))
         padding = sum(len(text.tokens) for text in inputs) - tokens
-        counts = Counts(len(labels), tokens, padding, flops)
+        counts = Counts(len(labels), tokens, padding, flops, divisor=len(labels))
         return Batch(
             tuple(inputs), torch.from_numpy(places), torch.from_numpy(labels).long(), counts
         )

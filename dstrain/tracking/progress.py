@@ -49,10 +49,10 @@ class ProgressLine:
             self._last_printed = time.monotonic()
             log.info(self._text())
 
-    def show_validation(self, step: int, scores: dict[str, float], is_best: bool) -> None:
+    def show_validation(self, what: str, scores: dict[str, float], is_best: bool) -> None:
         labels = {"dev_loss": "dev loss {:.3f}", "dev_bleu": "dev BLEU {:.2f}"}
         parts = [label.format(scores[name]) for name, label in labels.items() if name in scores]
-        log.info("step %d, %s%s", step, ", ".join(parts), " (best so far)" * is_best)
+        log.info("%s, %s%s", what, ", ".join(parts), " (best so far)" * is_best)
 
     def _text(self) -> str:
         return self._position + self._figures + self._time_left

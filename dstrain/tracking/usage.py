@@ -44,12 +44,13 @@ class Usage:
         runs = self.lineage()["usage"].values()
         return {f"total_{name}": sum(usage[name] for usage in runs) for name in self._per_hour}
 
-    def save_if_possible(self) -> None:
+    def save_if_possible(self, ending: str | None = None) -> None:
         """A full disk is for the next checkpoint to report."""
         self._last_save = time.monotonic()
         if self._writes:
             with suppress(OSError):
-                self._run.write("usage", {"run": self._record["id"], **self.report()})
+                when = {"time": time.time(), "ending": ending}
+                self._run.write("usage", {"run": self._record["id"], **self.report(), **when})
 
     def save_now_and_then(self) -> None:
         if time.monotonic() - self._last_save > _SAVE_SECONDS:

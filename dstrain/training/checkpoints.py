@@ -4,7 +4,11 @@ Each rank writes the fragments that it holds, with no communication, and reads t
 it needs. docs/formats.md describes the folder.
 """
 
+import threading
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,41 +33,87 @@ def list_checkpoints(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("step-*") if path.name[5:].isdigit())
 
 
-def save_checkpoint(
-    folder: Path, step: int, state: dict[str, Any], engine: Engine, ranks: Ranks, keep: int
-) -> None:
-    final = folder / f"step-{step:09d}"
-    staging = staging_path(folder / "next")
-    with ranks.together():
-        if ranks.is_first:
-            remove(staging)
-            staging.mkdir(parents=True)
-    try:
-        with ranks.together():
-            share = _write_share(staging / f"rank-{ranks.rank:05d}.safetensors", engine)
-        shares = ranks.gather(share)
+class CheckpointWriter:
+    """Training goes on while a checkpoint is flushed, checksummed and published."""
+
+    def __init__(self, folder: Path, engine: Engine, ranks: Ranks) -> None:
+        self._folder, self._engine, self._ranks = folder, engine, ranks
+        self._staging = staging_path(folder / "next")
+        self._path = self._staging / f"rank-{ranks.rank:05d}.safetensors"
+        self._thread: threading.Thread | None = None
+        self._failure: Exception | None = None
+
+    def begin(self, step: int, state: dict[str, Any], keep: int) -> None:
+        ranks, fragments = self._ranks, self._engine.distinct_fragments()
+        self.finish()
         with ranks.together():
             if ranks.is_first:
-                write_json(
-                    staging / _INDEX_NAME, {"format": FORMAT, "state": state, "files": shares}
-                )
-                _publish(staging, final, keep)
-    finally:
-        if ranks.is_first:
-            remove(staging)
+                remove(self._staging)
+                self._staging.mkdir(parents=True)
+        tensors = {
+            f"{kind}/{fragment.name}": tensor
+            for fragment in fragments
+            for kind, tensor in self._engine.state_of(fragment).items()
+        }
+        write = partial(
+            save_tensors, {key: each.cpu() for key, each in tensors.items()}, self._path
+        )
+        # The next step changes tensors in host memory, and a copy of them might not fit.
+        is_copy = all(tensor.is_cuda for tensor in tensors.values())
+        with self._cleaned_up_on_failure(), ranks.together():
+            if not is_copy:
+                write()
+        spans = {fragment.name: [fragment.start, fragment.size] for fragment in fragments}
+        work = write if is_copy else None, spans, state, self._folder / f"step-{step:09d}", keep
+        self._thread = threading.Thread(target=self._complete, args=work, daemon=True)
+        self._thread.start()
 
+    def _complete(
+        self,
+        write: Callable[[], None] | None,
+        spans: dict[str, list[int]],
+        state: dict[str, Any],
+        final: Path,
+        keep: int,
+    ) -> None:
+        ranks = self._ranks.in_background()
+        try:
+            with self._cleaned_up_on_failure():
+                with ranks.together():
+                    if write:
+                        write()
+                    sync(self._path)
+                    share = {"name": self._path.name, "crc32": checksum(self._path), "spans": spans}
+                index = {"format": FORMAT, "state": state, "files": ranks.gather(share)}
+                with ranks.together():
+                    if ranks.is_first:
+                        write_json(self._staging / _INDEX_NAME, index, indent=None)
+                        _publish(self._staging, final, keep)
+        except Exception as error:  # The training thread raises it.
+            self._failure = error
 
-def _write_share(path: Path, engine: Engine) -> dict[str, Any]:
-    fragments = engine.distinct_fragments()
-    tensors = {
-        f"{kind}/{fragment.name}": tensor.cpu()
-        for fragment in fragments
-        for kind, tensor in engine.state_of(fragment).items()
-    }
-    save_tensors(tensors, path)
-    sync(path)
-    spans = {fragment.name: [fragment.start, fragment.size] for fragment in fragments}
-    return {"name": path.name, "crc32": checksum(path), "spans": spans}
+    @contextmanager
+    def _cleaned_up_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError):
+            if self._ranks.is_first:
+                remove(self._staging)
+            raise
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def wait(self, seconds: float | None = None) -> None:
+        if self._thread:
+            self._thread.join(seconds)
+
+    def finish(self) -> None:
+        """All ranks must call this together."""
+        with self._ranks.together(), self._ranks.progress.unhurried():
+            self.wait()
+            self.check()
 
 
 def _publish(staging: Path, final: Path, keep: int) -> None:
@@ -74,6 +124,7 @@ def _publish(staging: Path, final: Path, keep: int) -> None:
             final / _INDEX_NAME,
             index | {"state": read_versioned(staging / _INDEX_NAME, FORMAT)["state"]},
         )
+        remove(staging)
         return
     sync(staging)
     staging.rename(final)
@@ -102,7 +153,12 @@ class Checkpoint:
     @torch.no_grad()
     def load_weights(self, model: Transformer) -> None:
         for name, weight in model.named_parameters():
-            self._read_into(weight.view(-1), "weight", name, 0)
+            weight.copy_(self.weight(name, weight.shape))
+
+    def weight(self, name: str, shape: torch.Size) -> Tensor:
+        whole = torch.empty(shape)
+        self._read_into(whole.view(-1), "weight", name, 0)
+        return whole
 
     @torch.no_grad()
     def load_optimizer_state(self, engine: Engine) -> None:

@@ -14,10 +14,11 @@ _SAFETY = 1.25
 
 
 class Clock:
-    def __init__(self, recipe: Recipe, usage: Usage) -> None:
-        self._usage = usage
+    def __init__(self, recipe: Recipe, usage: Usage, totals: dict[str, float]) -> None:
+        self._usage, self._totals = usage, totals
         self._budget = 60 * (recipe.train.max_minutes or math.inf)
         self._save_interval = 60 * recipe.checkpoint.every_minutes or math.inf
+        self._closing_validations = 2 if recipe.average.final else 1
         self._last_save = time.monotonic()
         self.last_seconds: dict[str, float] = {}
 
@@ -26,25 +27,35 @@ class Clock:
         start = time.monotonic()
         yield
         self.last_seconds[activity] = time.monotonic() - start
+        total = f"{activity}_seconds"
+        self._totals[total] = self._totals.get(total, 0) + self.last_seconds[activity]
         if activity == "save":
             self._last_save = time.monotonic()
 
     def is_save_due(self) -> bool:
         return time.monotonic() - self._last_save >= self._save_interval
 
+    def seconds_to_stop(self) -> float:
+        """At worst, until the next chance to stop and then through a save."""
+        longest = sum(self.last_seconds.get(name, 0.0) for name in ("step", "validation"))
+        return _SAFETY * longest + self._saving_seconds() + _EXIT_SECONDS
+
+    def _saving_seconds(self) -> float:
+        # What is timed is the stall. Flushing to disk, which the last save waits for, takes longer.
+        return 3 * self.last_seconds.get("save", self.last_seconds.get("step", 0.0))
+
     def seconds_left(self) -> float:
         return self._budget - self._usage.seconds
 
     def seconds_for_validation(self) -> float:
         """What is left once the last save and the exit are provided for."""
-        step = self.last_seconds.get("step", 0.0)
-        saving = _SAFETY * self.last_seconds.get("save", 2 * step)
-        return self.seconds_left() - saving - _EXIT_SECONDS
+        return self.seconds_left() - self._saving_seconds() - _EXIT_SECONDS
 
     def spent(self, dev_size_in_updates: float) -> float:
         """The fraction of the time for training that is gone, with the ending set aside."""
         step = self.last_seconds.get("step", 0.0)
         validation = _SAFETY * self.last_seconds.get("validation", step * dev_size_in_updates)
+        validation *= self._closing_validations
         # A short run keeps most of its time for training, and may then end without a dev BLEU.
         left = self.seconds_for_validation() - min(validation, self._budget / 3) - step
         elapsed = self._usage.seconds

@@ -14,9 +14,7 @@ import torch
 
 from dstrain.config.shipped import find_file
 from dstrain.errors import UserError
-from dstrain.hardware import has_native_bf16, has_native_fp16
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+from dstrain.hardware import DTYPES, has_native_bf16, has_native_fp16
 
 _RECIPE_KEYS = {
     "optimizer": "optimizer.*",
@@ -62,20 +60,21 @@ class EngineSettings:
         return DTYPES[self.precision]
 
 
-def _fast_half_precisions(device: torch.device) -> dict[str, bool]:
+def _fast_half_precisions(device: torch.device | None) -> dict[str, bool]:
     """In order of preference."""
     return {
-        "bf16": has_native_bf16(device),
-        "fp16": device.type == "cuda" and has_native_fp16(device),
+        "bf16": device is None or has_native_bf16(device),
+        "fp16": device is None or (device.type == "cuda" and has_native_fp16(device)),
     }
 
 
-def default_name(device: torch.device) -> str:
+def default_name(device: torch.device | None) -> str:
     halves = (name for name, is_fast in _fast_half_precisions(device).items() if is_fast)
     return next((f"zero1_{name}" for name in halves), "zero0_fp32")
 
 
-def load_engine_settings(name: str | Path | None, device: torch.device) -> EngineSettings:
+def load_engine_settings(name: str | Path | None, device: torch.device | None) -> EngineSettings:
+    """With no `device`, only what would be wrong on every device is refused."""
     path = find_file(name or default_name(device), "DeepSpeed config", "ds_configs", ".json")
     config = _read(path)
     _refuse_misspelt_sections(config, path)
@@ -142,7 +141,7 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _resolve_auto_precision(config: dict[str, Any], device: torch.device) -> None:
+def _resolve_auto_precision(config: dict[str, Any], device: torch.device | None) -> None:
     usable = _fast_half_precisions(device)
     is_chosen = any(
         _lookup(config, f"{key}.enabled") is True for key in (*usable, "torch_autocast")
@@ -180,7 +179,7 @@ def _offloaded(zero: dict[str, Any], path: Path) -> list[str]:
 
 
 def _correct_precision(
-    config: dict[str, Any], path: Path, device: torch.device, corrections: list[str]
+    config: dict[str, Any], path: Path, device: torch.device | None, corrections: list[str]
 ) -> str:
     zero = config["zero_optimization"]
     native = [name for name in ("bf16", "fp16") if _lookup(config, f"{name}.enabled")]
@@ -198,7 +197,7 @@ def _correct_precision(
         config.pop("data_types", None)
         return "fp32"
     (precision,) = native
-    if precision == "fp16" and not has_native_fp16(device):
+    if precision == "fp16" and device is not None and not has_native_fp16(device):
         raise UserError(
             f"{path} asks for fp16, which this device lacks. Use an fp32 or bf16 config."
         )

@@ -24,6 +24,7 @@ from dstrain.errors import UserError
 from dstrain.hardware import has_native_bf16
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.base import Batch, Objective
+from dstrain.tracking.stopwatch import Stopwatch
 from dstrain.training.ds_config import EngineSettings
 from dstrain.training.fragments import Fragment, locate_fragments
 from dstrain.training.optimizer import Optimizer
@@ -62,6 +63,7 @@ class Engine:
         ranks: Ranks,
     ) -> None:
         self.settings, self._ranks = settings, ranks
+        self.stopwatch = Stopwatch(ranks.device)
         self.optimizer = Optimizer(objective.model, optimizer)
         config = copy.deepcopy(settings.config) | {
             "train_micro_batch_size_per_gpu": 1,
@@ -109,20 +111,25 @@ class Engine:
             self._engine.enable_backward_allreduce = ranks.size > 1
 
     def update(
-        self, batches: Sequence[Batch], labels: float, rate: float, seed: Sequence[int]
+        self, batches: Sequence[Batch], divisor: float, rate: float, seed: Sequence[int]
     ) -> dict[str, Tensor] | None:
         """Take one step. Returns this rank's sums, or None if the gradient was not finite."""
-        # DeepSpeed averages over ranks; `labels` is the whole update's count.
-        weight = self._ranks.size / max(labels, 1)
+        # DeepSpeed averages over ranks; `divisor` is the whole update's count.
+        weight = self._ranks.size / max(divisor, 1)
         sums: dict[str, Tensor] = {}
+        self.stopwatch.start()
         for number, batch in enumerate(batches):
+            self._ranks.progress.note()
             entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
             outputs = self._engine(batch.to(self._ranks.device))
+            self.stopwatch.lap("forward")
             self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
+            self.stopwatch.lap("backward")
             sums = {name: sums.get(name, 0) + value.detach() for name, value in outputs.items()}
         self.optimizer.rate = rate
         self._engine.step()
+        self.stopwatch.lap("update")
         if not self._engine.was_step_applied():
             return None
         self.optimizer.applied_steps += 1

@@ -35,19 +35,20 @@ class Feed:
         steps_done: int = 0,
         cursors: Cursors | None = None,
     ) -> None:
-        corpus, weights, seed = task.corpus, task.train_splits, task.recipe.seed
+        seed, weights = task.recipe.seed, [source.weight for source in task.sources.values()]
         self._task, self._objective, self._seed = task, objective, seed
-        self._chances = np.array(list(weights.values())) / sum(weights.values())
+        self._lanes, self._rows = lanes, shape.rows
+        self._chances = np.array(weights) / sum(weights)
         self._streams = {
-            split: RowStream(
+            name: RowStream(
                 corpus,
                 split,
                 objective.frame,
                 shape,
                 seed,
-                {lane: (cursors or {}).get(split, {}).get(lane, Cursor()) for lane in lanes},
+                {lane: (cursors or {}).get(name, {}).get(lane, Cursor()) for lane in lanes},
             )
-            for split in weights
+            for name, (corpus, split, _) in task.sources.items()
         }
         # Every rank runs as many micro-batches as the busiest: ZeRO communicates in each.
         most_rows = -(-shape.rows // lanes.step)
@@ -68,11 +69,17 @@ class Feed:
 
     def _make(self, step: int) -> Update:
         rng = np.random.default_rng([self._seed, Purpose.SPLIT, step])
-        split = list(self._streams)[rng.choice(len(self._chances), p=self._chances)]
-        languages = self._task.language_ids(split)
+        # Corpora mix row by row, but an update of a language model is in one language.
+        draws = self._rows if self._objective.reads_pairs else 1
+        names = rng.choice(list(self._streams), draws, p=self._chances).tolist()
+        languages = self._task.language_ids(self._task.sources[names[0]].split)
         rows = [
-            Row(block, languages, [self._seed, Purpose.MASKS, step, lane])
-            for lane, block in self._streams[split].next_rows().items()
+            Row(
+                self._streams[names[lane % draws]].next_row(lane),
+                languages,
+                [self._seed, Purpose.MASKS, step, lane],
+            )
+            for lane in self._lanes
         ]
         nothing = [Row(empty_block(len(languages)), languages, [0])]
         batches = [

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,16 +19,21 @@ from dstrain.seeds import Purpose
 from dstrain.tracking.meter import Meter
 from dstrain.tracking.progress import ProgressLine
 from dstrain.tracking.usage import Usage
-from dstrain.training.checkpoints import save_checkpoint
+from dstrain.training.checkpoints import CheckpointWriter
 from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
 from dstrain.training.schedule import learning_rate, nearest_limit
+from dstrain.training.snapshots import Snapshots, average_into
 from dstrain.training.state import LoopState, Scores, is_better
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
 
+# Given whether this start has taken a step, and the seconds that it could need to stop.
+ShouldStop = Callable[[bool, float], bool]
 INTERRUPTED = "interrupted"
+# After a failure, a checkpoint that is being written gets this long.
+_LAST_WRITE_SECONDS = 20
 # fp16 overflows this many times in a row whenever it has tried too high a loss scale.
 _LOSS_SCALE_SKIPS = 2
 
@@ -43,25 +49,35 @@ class Trainer:
     state: LoopState
     usage: Usage
     meter: Meter
-    is_interrupted: Callable[[], bool]
+    should_stop: ShouldStop
 
     def __post_init__(self) -> None:
         self.recipe = self.task.recipe
-        self.clock = Clock(self.recipe, self.usage)
+        self.clock = Clock(self.recipe, self.usage, self.state.totals)
+        self._writer = CheckpointWriter(self.run.checkpoints, self.engine, self.ranks)
+        self._first_step = self.state.step
+        self.snapshots = Snapshots(self.run, self.recipe)
         self._progress_line = ProgressLine()
         self._seconds_for_validation = math.inf
         self._rate = 0.0
 
     def train(self) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
-        with self._progress_line:
-            while (reason := self._take_step()) is None:
-                pass
+        with self._progress_line, ExitStack() as cleanup:
+            cleanup.callback(self._writer.wait, _LAST_WRITE_SECONDS)
+            with self.ranks.progress.unhurried():
+                reason = self._take_step()
+            while reason is None:
+                reason = self._take_step()
             if reason != INTERRUPTED:
                 self._log()
                 if self.state.validated_step != self.state.step:
                     self._validate()
+                if self.recipe.average.final:
+                    self._try_average(self.recipe.average.final)
             self._save()
+            with self.clock.timing("flush"):
+                self._writer.finish()
         return reason
 
     def _take_step(self) -> str | None:
@@ -97,6 +113,7 @@ class Trainer:
         start = time.monotonic()
         update, failure = Update([], {}), None
         try:
+            self._writer.check()
             update = next(self.feed)
         except (UserError, OSError) as error:
             failure = error
@@ -110,7 +127,8 @@ class Trainer:
                 self.clock.seconds_for_validation(),
                 self.clock.is_save_due(),
             ]
-        totals = self.ranks.sum([*counts, *readings, self.is_interrupted(), failure is not None])
+        stops = self.should_stop(self.state.step > self._first_step, self.clock.seconds_to_stop())
+        totals = self.ranks.sum([*counts, *readings, stops, failure is not None])
         *counts, time_spent, self._seconds_for_validation, is_save_due, signals, failures = totals
         if failures:
             self.ranks.raise_first(failure)
@@ -122,7 +140,7 @@ class Trainer:
         state.cursors = update.cursors_after
         self._rate = learning_rate(recipe.schedule, recipe.optimizer.lr, state.step, progress)
         seed = [recipe.seed, Purpose.DROPOUT, state.step]
-        sums = self.engine.update(update.batches, counts.labels, self._rate, seed)
+        sums = self.engine.update(update.batches, counts.divisor, self._rate, seed)
         self.meter.add(counts, sums)
         state.skipped_steps += sums is None
         state.skipped_in_a_row = state.skipped_in_a_row + 1 if sums is None else 0
@@ -147,31 +165,46 @@ class Trainer:
             self._progress_line.show(line)
 
     def _validate(self) -> None:
-        state, metric = self.state, self.recipe.valid.metric
+        state = self.state
         with self.clock.timing("validation"):
-            objective = self.task.new_objective().to(self.ranks.device).eval()
+            objective = self.task.empty_objective(self.ranks.device)
             self.engine.copy_weights_to(objective.model)
-            model = StoredModel(self.task.model_config, objective.model, self.task.vocabularies)
-            scores = self.validator(objective, model, self._seconds_for_validation)
+            scores = self.validator(objective, self._seconds_for_validation)
             if state.skipped_in_a_row and "dev_loss" not in scores:
                 self._give_up()
-            state.note_validation(scores, metric)
+            state.note_validation(scores, self.recipe.valid.metric)
             self._record(scores)
-            self._progress_line.show_validation(
-                state.step, scores, state.validations_since_best == 0
-            )
+            is_best = state.validations_since_best == 0
+            self._progress_line.show_validation(f"step {state.step}", scores, is_best)
             with self.ranks.together():
                 if self.ranks.is_first:
-                    self._keep_if_best(model, scores)
+                    model, provenance = self.task.stored(objective), self._provenance(scores)
+                    self.snapshots.add(model, provenance)
+                    self._keep_if_best(model, provenance)
 
-    def _keep_if_best(self, model: StoredModel, scores: Scores) -> None:
+    def _try_average(self, choice: str) -> None:
+        objective = self.task.empty_objective(self.ranks.device)
+        with self.ranks.together():
+            chosen = self.snapshots.chosen(choice)
+            if len(chosen) > 1:
+                average_into(objective.model, chosen.values())
+        if len(chosen) < 2:
+            return
+        scores = self.validator(objective, self._seconds_for_validation)
+        self._progress_line.show_validation(f"the average of {len(chosen)} models", scores, False)
+        with self.ranks.together():
+            if self.ranks.is_first:
+                provenance = self._provenance(scores) | {"averaged_steps": sorted(chosen)}
+                self._keep_if_best(self.task.stored(objective), provenance)
+
+    def _provenance(self, scores: Scores) -> dict[str, Any]:
+        return {"step": self.state.step, "scores": scores, **self.usage.lineage()}
+
+    def _keep_if_best(self, model: StoredModel, provenance: dict[str, Any]) -> None:
         # A killed run may have stored a better model than its last checkpoint knows of.
-        stored = read_provenance(self.run.model)
-        if is_better(scores, stored["scores"] if stored else None, self.recipe.valid.metric):
-            model.transformer.cpu()
-            model.save(
-                self.run.model, {"step": self.state.step, "scores": scores, **self.usage.lineage()}
-            )
+        stored = read_provenance(self.run.model) or {}
+        if is_better(provenance["scores"], stored.get("scores"), self.recipe.valid.metric):
+            model.save(self.run.model, provenance)
 
     def _save(self) -> None:
         # Weights that give no finite gradient must not push out a good checkpoint.
@@ -187,15 +220,8 @@ class Trainer:
             state = self.state.model_copy(
                 update={"cursors": cursors, "loss_scaler": self.engine.loss_scaler_state}
             )
-            content = state.model_dump(mode="json")
-            save_checkpoint(
-                self.run.checkpoints,
-                state.step,
-                content,
-                self.engine,
-                self.ranks,
-                self.recipe.checkpoint.keep + state.skipped_in_a_row,
-            )
+            keep = self.recipe.checkpoint.keep + state.skipped_in_a_row
+            self._writer.begin(state.step, state.model_dump(mode="json"), keep)
 
     def _record(self, values: dict[str, Any]) -> None:
         line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}

@@ -8,14 +8,13 @@ from typing import Any
 
 from dstrain.config.schema import Recipe
 from dstrain.errors import UserError
-from dstrain.files import checksum
 from dstrain.messages import log
 from dstrain.model.stored import (
-    WEIGHTS_NAME,
     ModelConfig,
     StoredModel,
     find_model_folder,
     read_provenance,
+    weights_checksum,
 )
 from dstrain.model.transfer import check_parent, copy_stack
 from dstrain.model.transformer import Transformer
@@ -45,9 +44,7 @@ class Parents:
         folders = {stack: find_model_folder(Path(path)) for stack, path in named.items()}
         if run.model.resolve() in (folder.resolve() for folder in folders.values()):
             raise UserError(f"{run.path} cannot start from itself. Give --out a new folder.")
-        weights = {
-            stack: f"{checksum(folder / WEIGHTS_NAME):08x}" for stack, folder in folders.items()
-        }
+        weights = {stack: weights_checksum(folder) for stack, folder in folders.items()}
         models = {stack: loaded[path] for stack, path in named.items()}
         record = {
             "paths": named,
@@ -60,7 +57,7 @@ class Parents:
             "usage": {
                 run_id: usage
                 for folder in folders.values()
-                for run_id, usage in _lineage(folder).items()
+                for run_id, usage in lineage(folder).items()
             },
         }
         return Parents(record, models)
@@ -90,17 +87,17 @@ class Parents:
         self.record |= {"copied": copied, "fresh": fresh}
 
 
-def _lineage(model_folder: Path) -> dict[str, dict[str, float]]:
+def lineage(model_folder: Path) -> dict[str, dict[str, float]]:
     """Usage by run id, so that an ancestor of both parents counts once."""
     provenance = read_provenance(model_folder)
     if provenance is None:
         return {}
-    lineage: dict[str, dict[str, float]] = provenance["usage"]
+    by_run: dict[str, dict[str, float]] = provenance["usage"]
     usage = RunFolder(model_folder.parent).read("usage") or {}
     # The model knows its run's usage up to its own step; the run folder knows all of it.
     if usage.get("run") == provenance["run"]:
-        lineage[usage["run"]] = {name: usage[name] for name in lineage[usage["run"]]}
-    return lineage
+        by_run[usage["run"]] = {name: usage[name] for name in by_run[usage["run"]]}
+    return by_run
 
 
 def _in_brief(names: list[str]) -> str:

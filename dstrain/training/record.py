@@ -23,6 +23,7 @@ _FREE_TO_CHANGE = (
     "train.activation_checkpointing",
     "train.max_skipped_steps",
     "valid.every_steps",
+    "average.",
     "checkpoint.",
     "log.",
     "tracking.",

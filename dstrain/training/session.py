@@ -1,15 +1,11 @@
 """One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
 
-from collections.abc import Callable, Mapping
+import time
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from dstrain.config.schema import Recipe
-from dstrain.data.prepared import PreparedCorpus
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted
 from dstrain.hardware import device_name, keep_freed_memory, matmul_rate
@@ -17,87 +13,76 @@ from dstrain.messages import log
 from dstrain.model.initialisation import initialise
 from dstrain.model.stored import read_provenance
 from dstrain.runs import RunFolder
+from dstrain.tracking.address import jobs_write_to_mlflow
 from dstrain.tracking.meter import Meter
 from dstrain.tracking.mirror import Mirror
 from dstrain.tracking.provenance import code_versions
+from dstrain.tracking.sender import Sender
 from dstrain.tracking.usage import Usage
 from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
-from dstrain.training.loop import INTERRUPTED, Trainer
+from dstrain.training.loop import INTERRUPTED, ShouldStop, Trainer
 from dstrain.training.memory import row_activation_bytes, rows_per_micro_batch
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
+from dstrain.training.request import Request
 from dstrain.training.state import LoopState
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
 
 
-@dataclass(frozen=True)
-class Request:
-    recipe_name: str
-    recipe: Recipe
-    data: str | Path
-    out: str | Path
-    ds_config: str | Path | None
-    # Where each stack's starting weights come from.
-    parents: Mapping[str, str | Path]
-    started_at: float
-
-
-def run_training(
-    request: Request, ranks: Ranks, is_interrupted: Callable[[], bool]
-) -> dict[str, Any]:
+def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dict[str, Any]:
     """Returns the run's summary."""
-    recipe, run = request.recipe, RunFolder(request.out)
-    mirrors = ranks.is_first and recipe.tracking.mlflow
+    run = RunFolder(request.out)
+    mirrors = ranks.is_first and request.recipe.tracking.mlflow and jobs_write_to_mlflow()
     with ExitStack() as cleanup:
-        with ranks.together():
-            corpus = PreparedCorpus(request.data)
-            parents = Parents.find(request.parents, recipe, run)
-            task = Task.plan(parents.adapt(recipe), corpus)
-            parents.check(task.model_config)
-            settings = load_engine_settings(request.ds_config, ranks.device)
-            if ranks.is_first:
-                cleanup.enter_context(run.claimed())
-        with ranks.together():
-            described = _describe(request, task, settings, ranks) | {"parents": parents.record}
-            record, is_finished = continue_record(run, described)
-            usage = Usage(run, record, request.started_at, ranks.is_first)
-        if is_finished:
-            log.info("%s has already finished. Raise a limit to train it further.", run.path)
-            if mirrors:
-                Mirror(run).close("FINISHED")
-            return run.read("summary") or {}
-
-        checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
-        trainer = _assemble(
-            task, settings, checkpoint or parents, run, ranks, usage, is_interrupted
-        )
+        with ranks.progress.unhurried():
+            with ranks.together():
+                task, parents = request.plan()
+                settings = load_engine_settings(request.ds_config, ranks.device)
+                if ranks.is_first:
+                    cleanup.enter_context(run.claimed())
+            with ranks.together():
+                described = request.describe(task, parents) | _describe(settings, ranks)
+                record, is_finished = continue_record(run, described)
+                usage = Usage(run, record, request.started_at, ranks.is_first)
+            if is_finished:
+                log.info("%s has already finished. Raise a limit to train it further.", run.path)
+                if mirrors:
+                    Mirror(Sender(run).send).close()
+                return run.read("summary") or {}
+            checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
+            start = checkpoint or parents
+            trainer = _assemble(task, settings, start, run, ranks, usage, should_stop)
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
         with ranks.together():
             if ranks.is_first:
-                run.write("run", record)
                 run.remove("summary")
+                run.write("run", record)
+                usage.save_if_possible()
                 run.rewind_metrics(trainer.state.step)
-        mirror = Mirror(run) if mirrors else None
-        status = "FAILED"
+                trainer.snapshots.rewind(trainer.state.step)
+        mirror = Mirror(Sender(run).send) if mirrors else None
+        ending = "FAILED"
         try:
             reason = trainer.train()
             if reason == INTERRUPTED:
-                status = "KILLED"
+                ending = "KILLED"
                 message = f"Stopped at step {trainer.state.step}. The same command resumes."
                 ranks.raise_first(Interrupted(message))
             with ranks.together():
                 if ranks.is_first:
                     run.write("summary", _summarise(trainer, reason))
-            status = "FINISHED"
+            ending = "FINISHED"
         finally:
+            usage.save_if_possible(ending)
             if mirror:
-                mirror.close(status, trainer.clock.seconds_left() - 1.5)
-            usage.save_if_possible()
+                with ranks.progress.unhurried():
+                    mirror.close(trainer.clock.seconds_left() - 1.5)
+                usage.save_if_possible(ending)
         return run.read("summary") or {}
 
 
@@ -108,7 +93,7 @@ def _assemble(
     run: RunFolder,
     ranks: Ranks,
     usage: Usage,
-    is_interrupted: Callable[[], bool],
+    should_stop: ShouldStop,
 ) -> Trainer:
     recipe = task.recipe
     checkpoint = start if isinstance(start, Checkpoint) else None
@@ -139,9 +124,8 @@ def _assemble(
         validator = Validator(task, objective, shape, rows, ranks)
     lanes = range(ranks.rank, shape.rows, ranks.size)
     feed = Feed(task, objective, shape, lanes, rows, state.step, state.cursors)
-    meter = Meter(
-        state.totals, state.since_logged, ranks, sum(task.tokens_per_side(objective)), ceiling
-    )
+    epoch_tokens = sum(task.tokens_per_side(objective))
+    meter = Meter(state.totals, state.since_logged, ranks, epoch_tokens, ceiling, engine.stopwatch)
 
     log.info(
         "Training %.1fM parameters on %d x %s with %s (ZeRO-%d, %s); an update is %d rows of %s "
@@ -156,16 +140,11 @@ def _assemble(
         )
     if checkpoint:
         log.info("Resuming from step %d.", state.step)
-    return Trainer(task, run, ranks, engine, feed, validator, state, usage, meter, is_interrupted)
+    return Trainer(task, run, ranks, engine, feed, validator, state, usage, meter, should_stop)
 
 
-def _describe(
-    request: Request, task: Task, settings: EngineSettings, ranks: Ranks
-) -> dict[str, Any]:
+def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:
     return {
-        "recipe_name": request.recipe_name,
-        "recipe": task.recipe.model_dump(mode="json"),
-        "data": task.describe_data(),
         "engine": {
             "ds_config": settings.name,
             "zero_stage": settings.stage,
@@ -176,6 +155,7 @@ def _describe(
         "hardware": {
             "device": device_name(ranks.device),
             "world_size": ranks.size,
+            "nodes": len(set(ranks.hosts)),
             "threads_per_rank": torch.get_num_threads(),
         },
         "code": code_versions(),
@@ -190,6 +170,7 @@ def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
         "stopped_by": reason,
         "skipped_steps": trainer.state.skipped_steps,
         "best_step": best["step"],
+        "averaged_steps": best.get("averaged_steps"),
         **best["scores"],
         "parameters": sum(fragment.whole_size for fragment in trainer.engine.fragments),
         "world_size": trainer.ranks.size,
@@ -199,4 +180,5 @@ def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
         **trainer.meter.overall(),
         **trainer.usage.report(),
         **trainer.usage.with_ancestors(),
+        "time": time.time(),
     }

@@ -1,17 +1,18 @@
 """What a recipe asks of a corpus: which splits train and validate, and the model that fits."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from dstrain.config.schema import Recipe
-from dstrain.data.manifest import mono_dev_split, mono_split
+from dstrain.data.manifest import SplitEntry, mono_dev_split, mono_split
 from dstrain.data.packing import RowShape
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.vocabulary import Vocabulary
 from dstrain.errors import UserError
-from dstrain.model.stored import ModelConfig
+from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.objectives import OBJECTIVES
 from dstrain.objectives.base import Objective
 
@@ -19,31 +20,51 @@ from dstrain.objectives.base import Objective
 _MIN_SOURCE_LIMIT = 128
 
 
+class Source(NamedTuple):
+    """A split that supplies rows, and how often."""
+
+    corpus: PreparedCorpus
+    split: str
+    weight: float
+
+    @property
+    def entry(self) -> SplitEntry:
+        return self.corpus.split(self.split)
+
+
 @dataclass(frozen=True)
 class Task:
     recipe: Recipe
+    # The first corpus: it gives the vocabulary and the dev set.
     corpus: PreparedCorpus
-    # How often each split supplies an update.
-    train_splits: dict[str, float]
+    sources: dict[str, Source]
     dev_splits: list[str]
     model_config: ModelConfig
     vocabularies: dict[str, Vocabulary]
 
     @staticmethod
-    def plan(recipe: Recipe, corpus: PreparedCorpus) -> "Task":
+    def plan(recipe: Recipe, corpus: PreparedCorpus, *others: PreparedCorpus) -> "Task":
         if OBJECTIVES[recipe.objective.name].reads_pairs:
             languages = _pair_languages(recipe, corpus)
-            train_splits, dev_splits = {"train": 1.0}, ["dev"]
+            sources, dev_splits = _mixed_pairs(recipe, [corpus, *others]), ["dev"]
+        elif others or recipe.data.weights:
+            raise UserError(
+                "Only parallel corpora are mixed by weight. For a language model, give one --data "
+                "that was prepared with every --mono text."
+            )
         else:
             languages = _mono_languages(recipe, corpus)
             power = 1 / (recipe.data.temperature or np.inf)
             sizes = {split: corpus.split(split).sentences for split in map(mono_split, languages)}
-            train_splits = {
-                split: (size / max(sizes.values())) ** power for split, size in sizes.items()
+            sources = {
+                split: Source(corpus, split, (size / max(sizes.values())) ** power)
+                for split, size in sizes.items()
             }
             dev_splits = [mono_dev_split(language) for language in languages]
-        for split in train_splits:
+        for split in dev_splits:
             corpus.check_sizes(split)
+        for source in sources.values():
+            source.corpus.check_sizes(source.split)
         entries = {language: corpus.manifest.vocabularies[language] for language in languages}
         if (
             not recipe.model.decoder_layers
@@ -54,28 +75,37 @@ class Task:
                 f"one. Pretrain each apart, as with data.languages={languages[0]}, or prepare "
                 "without --separate-vocab."
             )
-        first = corpus.split(next(iter(train_splits)))
+        first = next(iter(sources.values())).entry
+        longest = max(source.entry.longest[0] for source in sources.values())
         config = ModelConfig(
             objective=recipe.objective.name,
             model=recipe.model,
             languages=languages,
             vocabularies=entries,
-            max_source_tokens=min(
-                max(first.longest[0], _MIN_SOURCE_LIMIT), recipe.model.max_positions - 2
-            ),
+            max_source_tokens=min(max(longest, _MIN_SOURCE_LIMIT), recipe.model.max_positions - 2),
             length_ratio=first.tokens[-1] / max(first.tokens[0], 1),
+            revises=recipe.objective.correction > 0,
         )
         vocabularies = {language: corpus.vocabulary(language) for language in languages}
-        return Task(recipe, corpus, train_splits, dev_splits, config, vocabularies)
+        return Task(recipe, corpus, sources, dev_splits, config, vocabularies)
 
     @property
     def sentences(self) -> int:
-        return sum(self.corpus.split(split).sentences for split in self.train_splits)
+        return sum(source.entry.sentences for source in self.sources.values())
 
     def new_objective(self) -> Objective:
         """With a model whose weights are still to be initialised or loaded."""
         settings = self.recipe.objective
         return OBJECTIVES[settings.name](self.model_config.build(), settings)
+
+    def empty_objective(self, device: torch.device) -> Objective:
+        """For evaluation, with room for weights that are still to be copied in."""
+        with torch.device("meta"):
+            objective = self.new_objective()
+        return objective.to_empty(device=device).eval()
+
+    def stored(self, objective: Objective) -> StoredModel:
+        return StoredModel(self.model_config, objective.model, self.vocabularies)
 
     def language_ids(self, split: str) -> list[int]:
         return [
@@ -84,14 +114,14 @@ class Task:
         ]
 
     def tokens_per_side(self, objective: Objective) -> list[int]:
-        entries = [self.corpus.split(split) for split in self.train_splits]
+        entries = [source.entry for source in self.sources.values()]
         return [
             sum(entry.tokens[side] + added * entry.sentences for entry in entries)
             for side, added in enumerate(objective.added_tokens)
         ]
 
     def row_shape(self, objective: Objective) -> RowShape:
-        longest = np.max([self.corpus.split(split).longest for split in self.train_splits], axis=0)
+        longest = np.max([source.entry.longest for source in self.sources.values()], axis=0)
         segments, tokens = (
             objective.longest_segments(longest.tolist()),
             self.recipe.train.tokens_per_update,
@@ -101,15 +131,17 @@ class Task:
         return RowShape.fit(tokens, self.sentences, self.tokens_per_side(objective), segments)
 
     def describe_data(self) -> dict[str, Any]:
-        manifest = self.corpus.manifest
-        splits = (*self.train_splits, *self.dev_splits)
-        fingerprints = {f"data {split}": manifest.fingerprint(split) for split in splits}
+        splits = self.sources | {split: Source(self.corpus, split, 0) for split in self.dev_splits}
+        fingerprints = {
+            f"data {name}": corpus.manifest.fingerprint(split)
+            for name, (corpus, split, _) in splits.items()
+        }
         fingerprints |= {
             f"vocabulary {language}": entry.fingerprint
             for language, entry in self.model_config.vocabularies.items()
         }
         return {
-            "location": self.corpus.location,
+            "location": " + ".join(dict.fromkeys(each.corpus.location for each in splits.values())),
             "languages": "-".join(self.model_config.languages),
             "sentences": self.sentences,
             "fingerprints": fingerprints,
@@ -135,6 +167,37 @@ def _pair_languages(recipe: Recipe, corpus: PreparedCorpus) -> list[str]:
             "lower --max-length."
         )
     return entry.languages
+
+
+def _mixed_pairs(recipe: Recipe, corpora: list[PreparedCorpus]) -> dict[str, Source]:
+    def identity(corpus: PreparedCorpus) -> tuple[list[str], list[str]]:
+        languages = _pair_languages(recipe, corpus)
+        return languages, [corpus.manifest.vocabularies[each].fingerprint for each in languages]
+
+    first = corpora[0]
+    languages, fingerprints = identity(first)
+    for corpus in corpora[1:]:
+        their_languages, their_fingerprints = identity(corpus)
+        if their_languages != languages:
+            raise UserError(
+                f"{corpus.location} is {'-'.join(their_languages)}, but {first.location} is "
+                f"{'-'.join(languages)}. Mixed corpora need the same direction."
+            )
+        if their_fingerprints != fingerprints:
+            raise UserError(
+                f"{corpus.location} has another vocabulary than {first.location}. "
+                f"Prepare it with --vocab {first.location}."
+            )
+    # Unless weighted, corpora mix as if they were joined.
+    weights = recipe.data.weights or [sum(each.split("train").tokens) + 1 for each in corpora]
+    if len(weights) != len(corpora):
+        raise UserError(
+            f"data.weights has {len(weights)} weights for {len(corpora)} --data. Give one for each."
+        )
+    return {
+        f"train {number}" if number > 1 else "train": Source(corpus, "train", weight)
+        for number, (corpus, weight) in enumerate(zip(corpora, weights, strict=True), 1)
+    }
 
 
 def _mono_languages(recipe: Recipe, corpus: PreparedCorpus) -> list[str]:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.stored import StoredModel
 from dstrain.objectives.base import Objective, Row
 from dstrain.seeds import Purpose
+from dstrain.tracking.meter import perplexity
 from dstrain.training.task import Task
 
 # The deadline is checked between chunks of this many sentences.
@@ -53,9 +55,7 @@ class Validator:
         pairs = task.corpus.lines("dev") if task.recipe.model.decoder_layers else ()
         self._pairs = sorted(pairs, key=lambda pair: len(pair[0]))
 
-    def __call__(
-        self, objective: Objective, model: StoredModel, seconds_left: float
-    ) -> dict[str, float]:
+    def __call__(self, objective: Objective, seconds_left: float) -> dict[str, float]:
         """BLEU is left out if decoding would take longer than `seconds_left`."""
         deadline = time.monotonic() + seconds_left
         by_split = {
@@ -70,7 +70,7 @@ class Validator:
                 (language,) = self._task.corpus.split(split).languages
                 scores |= {f"{name}_{language}": value for name, value in each.items()}
         if self._pairs:
-            scores |= self._bleu(model, deadline)
+            scores |= self._bleu(self._task.stored(objective), deadline)
         return {name: value for name, value in scores.items() if math.isfinite(value)}
 
     @torch.no_grad()
@@ -81,21 +81,25 @@ class Validator:
             batch = objective.collate(
                 rows, [1 + sum(len(part.tokens) for part in side) for side in sides]
             )
+            self._ranks.progress.note()
             outputs = objective(batch.to(self._ranks.device))
             sums.update(
-                {name: value.item() for name, value in outputs.items()}
-                | {"labels": batch.counts.labels}
+                {name: value.item() for name, value in outputs.items()} | batch.counts._asdict()
             )
-        nll, correct, labels = self._ranks.sum([sums["nll"], sums["correct"], sums["labels"]])
+        names = ("nll", "correct", "labels", "length_nll", "length_labels")
+        nll, correct, labels, length_nll, lengths = self._ranks.sum([sums[name] for name in names])
         loss = nll / labels if labels else math.nan
         return {
             "dev_loss": loss,
-            "dev_perplexity": math.exp(min(loss, 700)),
+            "dev_perplexity": perplexity(loss),
             "dev_accuracy": correct / max(labels, 1),
-        }
+        } | ({"dev_length_perplexity": perplexity(length_nll / lengths)} if lengths else {})
 
     def _bleu(self, model: StoredModel, deadline: float) -> dict[str, float]:
-        translator = Translator(model)
+        translator, valid = Translator([model]), self._task.recipe.valid
+        search: dict[str, Any] = {"beam": valid.beam}
+        if translator.is_mask_predict:
+            search = {"iterations": valid.iterations, "length_candidates": 1}
         pairs = self._ranks.share(self._pairs)
         hypotheses: list[str] = []
         chunk_seconds = 0.0
@@ -105,8 +109,9 @@ class Validator:
             if start + 2 * chunk_seconds > deadline:
                 break
             sources = [source for source, _ in pairs[first : first + _DECODING_CHUNK]]
-            hypotheses += translator.translate(sources, self._task.recipe.valid.beam)
+            hypotheses += translator.translate(sources, **search)
             chunk_seconds = time.monotonic() - start
+            self._ranks.progress.note()
         shares = self._ranks.gather(
             [(hypothesis, pair[1]) for hypothesis, pair in zip(hypotheses, pairs, strict=False)]
         )

@@ -8,16 +8,21 @@ from pathlib import Path
 from dstrain.corpus.matching import match_key
 from dstrain.data.encoding import Encoder, encode_buckets
 from dstrain.data.filters import Filters
-from dstrain.data.manifest import Manifest, SplitEntry, VocabularyEntry
+from dstrain.data.manifest import Manifest, SplitEntry
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.shards import write_split
 from dstrain.data.vocabulary import MAX_SIZE, Vocabulary
 from dstrain.errors import UserError
+from dstrain.files import Paths, as_list
 from dstrain.messages import log
 from dstrain.workflows.preparation import folder as corpus_folder
-from dstrain.workflows.preparation.inputs import Paths, as_list, find_inputs
+from dstrain.workflows.preparation.inputs import find_inputs
 from dstrain.workflows.preparation.text import CorpusText
-from dstrain.workflows.preparation.vocabularies import existing_vocabularies, learn_vocabularies
+from dstrain.workflows.preparation.vocabularies import (
+    existing_vocabularies,
+    learn_vocabularies,
+    write_vocabularies,
+)
 
 
 def prepare(
@@ -88,7 +93,7 @@ def prepare(
         manifest = Manifest(
             input_fingerprint=fingerprint,
             languages=inputs.languages,
-            vocabularies=_write_vocabularies(staging, vocabularies),
+            vocabularies=write_vocabularies(staging, vocabularies),
             splits=splits,
             settings=settings,
             counts={split: dict(counts) for split, counts in text.counts.items()},
@@ -102,20 +107,6 @@ def show(data: str | Path, split: str | None = None) -> Iterator[tuple[str, ...]
     """The kept pairs of a split, or its monolingual sentences, decoded and in stored order."""
     corpus = PreparedCorpus(data)
     return corpus.lines(split or next(iter(corpus.manifest.splits)))
-
-
-def _write_vocabularies(
-    folder: Path, vocabularies: dict[str, Vocabulary]
-) -> dict[str, VocabularyEntry]:
-    entries = {}
-    for language, vocabulary in vocabularies.items():
-        users = [user for user, other in vocabularies.items() if other.model == vocabulary.model]
-        name = "vocab.model" if len(users) == len(vocabularies) else f"vocab.{language}.model"
-        (folder / name).write_bytes(vocabulary.model)
-        entries[language] = VocabularyEntry(
-            name=name, size=len(vocabulary), fingerprint=vocabulary.fingerprint, languages=users
-        )
-    return entries
 
 
 def _write_shards(

@@ -1,41 +1,56 @@
-"""`dstrain translate`: a stream of lines in, a line out for each."""
+"""`dstrain translate` and `dstrain score-pairs`: a stream of lines in, results out in order."""
 
+import math
 import queue
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tqdm import tqdm
 
 from dstrain.corpus.lines import decode_lines, read_lines
-from dstrain.decoding.translator import DEFAULT_BEAM, Translator
+from dstrain.decoding.search import Search
+from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError
-from dstrain.files import staged
+from dstrain.files import Paths, staged
 from dstrain.hardware import keep_freed_memory
+from dstrain.messages import log
 
 # Lines sorted by length together. More waste less padding but delay the first output.
 _WINDOW_LINES = 2048
 
 
 def translate(
-    run: str | Path,
+    run: Paths,
     *,
     input: str | Path | None = None,
     output: str | Path | None = None,
-    beam: int = DEFAULT_BEAM,
-    batch_size: int | None = None,
+    nbest: int | None = None,
+    trace: bool = False,
+    rerank: str | Path | None = None,
     device: str | None = None,
+    precision: str = "fp32",
+    **search_options: Any,
 ) -> None:
-    """From `input` or stdin to `output` or stdout. An output file appears only when whole."""
+    """From `input` or stdin to `output` or stdout. An output file appears only when whole.
+
+    Several runs form an ensemble. Other options are those of `Search`.
+    """
     if input and output and Path(input).resolve() == Path(output).resolve():
         raise UserError(f"--output would replace the input {input}. Give it another name.")
     windows = _ReadAhead(read_lines(Path(input)) if input else _read_stdin())
     keep_freed_memory()
-    translator = Translator.load(run, device)
-    translator.translate([], beam, batch_size)  # Checks the options before any input is awaited.
+    translator = Translator.load(run, device, precision=precision, rerank=rerank)
+    # Check the options before any input is awaited.
+    search = Search(**search_options).for_model(translator.is_mask_predict, nbest)
+    if trace:
+        translator.trace("")
+    options, done = asdict(search), 0
     with ExitStack() as stack:
         stream = _open_output(Path(output), stack) if output else sys.stdout.buffer
         hidden = None if output or not sys.stdout.isatty() else True
@@ -43,13 +58,54 @@ def translate(
             tqdm(desc="Translating", unit=" lines", leave=False, disable=hidden)
         )
         for window in windows:
-            stream.write(
-                "".join(
-                    f"{line}\n" for line in translator.translate(window, beam, batch_size)
-                ).encode()
-            )
+            for sentence in window if trace else []:
+                log.info("\n".join([sentence, *translator.trace(sentence, **options)]))
+            if nbest:
+                lines = [
+                    f"{number}\t{score:.6f}\t{text}"
+                    for number, found in enumerate(
+                        translator.nbest(window, nbest, **options), done + 1
+                    )
+                    for text, score in found
+                ]
+            else:
+                lines = translator.translate(window, **options)
+            stream.write("".join(f"{line}\n" for line in lines).encode())
             stream.flush()
+            done += len(window)
             bar.update(len(window))
+
+
+def score_pairs(
+    run: Paths,
+    *,
+    source: str | Path,
+    target: str | Path,
+    length_penalty: float = 1.0,
+    device: str | None = None,
+    precision: str = "fp32",
+) -> Iterator[float]:
+    """What beam search would score each line of `target` as a translation of that of `source`."""
+    counts = [sum(1 for _ in read_lines(Path(path))) for path in (source, target)]
+    if counts[0] != counts[1]:
+        raise UserError(
+            f"{source} has {counts[0]} lines but {target} has {counts[1]}. "
+            "Each source needs one translation."
+        )
+    keep_freed_memory()
+    translator = Translator.load(run, device, precision=precision)
+    translator.score([], [], length_penalty)
+    sources, targets = read_lines(Path(source)), read_lines(Path(target))
+    for first in range(0, counts[0], _WINDOW_LINES):
+        window = (list(islice(lines, _WINDOW_LINES)) for lines in (sources, targets))
+        scores = translator.score(next(window), next(window), length_penalty)
+        for number, score in enumerate(scores, first + 1):
+            if math.isnan(score):
+                raise UserError(
+                    f"{source}, line {number}: the pair is longer than the model's "
+                    "model.max_positions. Split it into sentences."
+                )
+            yield score
 
 
 def _read_stdin() -> Iterator[str]:

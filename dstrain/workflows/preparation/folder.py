@@ -10,23 +10,28 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.errors import UserError
 from dstrain.files import LOCK_NAME, exclusive, remove, sync, write_json
 
-_STAGING_NAME = ".partial"
+STAGING_NAME = ".partial"
 _CORPUS_FILE = re.compile(
     r"(train|dev|devtest|test|mono(-dev)?\.[\w-]+)-\d{5}\.tar|vocab(\.[\w-]+)?\.model"
 )
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[Path]:
-    """Hold `folder`, and yield a place in it for work that is removed at the end."""
+def claimed(folder: Path, keeps_work: bool = False) -> Iterator[Path]:
+    """Hold `folder`, and yield a place in it for work. That may be kept if the work breaks off."""
     is_new = not folder.exists()
-    staging = folder / _STAGING_NAME
+    staging = folder / STAGING_NAME
     names = set() if is_new else {path.name for path in folder.iterdir()} - {LOCK_NAME}
-    if names and not names & {_STAGING_NAME, MANIFEST_NAME}:
+    if names and not names & {STAGING_NAME, MANIFEST_NAME}:
         raise UserError(
             f"{folder} is not a prepared corpus, and holds {min(names)}. Give --out a new folder."
         )
     with exclusive(folder):
+        if keeps_work:
+            staging.mkdir(exist_ok=True)
+            yield staging
+            remove(staging)
+            return
         remove(staging)
         staging.mkdir()
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,8 @@ from dstrain.corpus.aspec import open_aspec
 from dstrain.corpus.mono import input_files
 from dstrain.corpus.pairs import PairReader, open_pairs
 from dstrain.errors import UserError
+from dstrain.files import Paths, as_list
 from dstrain.languages import check_language
-
-Paths = str | Path | Sequence[str | Path]
-
-
-def as_list(paths: Paths | None) -> list[str | Path]:
-    return [paths] if isinstance(paths, str | Path) else list(paths or [])
 
 
 @dataclass(frozen=True)

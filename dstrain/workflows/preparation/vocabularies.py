@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dstrain.data.manifest import MANIFEST_NAME
+from dstrain.data.manifest import MANIFEST_NAME, VocabularyEntry
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.vocabulary import Vocabulary, learn_vocabulary
 from dstrain.errors import UserError
@@ -87,3 +87,17 @@ def _sample(shuffled: Iterator[str], characters: int) -> list[str]:
             if characters <= 0:
                 break
     return lines
+
+
+def write_vocabularies(
+    folder: Path, vocabularies: dict[str, Vocabulary]
+) -> dict[str, VocabularyEntry]:
+    entries = {}
+    for language, vocabulary in vocabularies.items():
+        users = [user for user, other in vocabularies.items() if other.model == vocabulary.model]
+        name = "vocab.model" if len(users) == len(vocabularies) else f"vocab.{language}.model"
+        (folder / name).write_bytes(vocabulary.model)
+        entries[language] = VocabularyEntry(
+            name=name, size=len(vocabulary), fingerprint=vocabulary.fingerprint, languages=users
+        )
+    return entries

@@ -1,0 +1,66 @@
+"""What a command that runs on several ranks does around its own work."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from dstrain.cluster import slurm
+from dstrain.cluster.local import exit_with_parent
+from dstrain.cluster.signals import Signals, on_stop_signals
+from dstrain.errors import Interrupted, RunError, UserError
+from dstrain.messages import log
+from dstrain.variables import STALL_SECONDS, seconds_from
+
+if TYPE_CHECKING:
+    from dstrain.distributed import Ranks
+
+MAX_NPROC = 256
+_LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exited")
+
+
+def starts_ranks(nproc: int | None) -> bool:
+    """Whether this process is to start the ranks, rather than be one."""
+    slurm.adopt_srun_environment()
+    if nproc is not None and not 1 <= nproc <= MAX_NPROC:
+        raise UserError(f"--nproc must be from 1 to {MAX_NPROC}.")
+    if (nproc or 1) > 1 and "RANK" in os.environ:
+        raise UserError("A launcher has already started the ranks. Remove --nproc.")
+    return (nproc or 1) > 1
+
+
+@contextmanager
+def as_rank() -> Iterator[tuple["Ranks", Signals]]:
+    """Join the job, watch it for hangs, and requeue it if a warning interrupts the block."""
+    exit_with_parent()
+    if os.environ.get("RANK", "0") != "0":
+        log.setLevel(logging.ERROR)
+    signals, stall_seconds = Signals(), seconds_from(STALL_SECONDS, 300)
+    # DeepSpeed prints its notes to stdout, which is for results.
+    with on_stop_signals(signals.note), redirect_stdout(sys.stderr):
+        # These import torch, which a mistake in the arguments should not wait for.
+        from dstrain.cluster.joining import join_ranks
+        from dstrain.cluster.watchdog import watching
+
+        ranks = join_ranks()
+        if ranks.is_first:
+            signals.deadline = slurm.deadline()
+        try:
+            with watching(ranks, stall_seconds):
+                yield ranks, signals
+        except Interrupted:
+            is_cancelled = any(ranks.gather(signals.is_cancelled))
+            with ranks.together():
+                if ranks.is_first:
+                    slurm.requeue(is_cancelled)
+            raise
+        except RuntimeError as error:
+            if ranks.size == 1 or not _LOST_PEER.search(str(error)):
+                raise
+            raise RunError(
+                f"Rank {ranks.rank} has lost another rank, which failed or was killed. "
+                "The same command resumes."
+            ) from error

@@ -1,0 +1,119 @@
+"""How the ranks of a job find each other, their device and their share of the cores."""
+
+import ipaddress
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from dstrain.distributed import Ranks
+from dstrain.errors import UserError
+from dstrain.parallel import usable_cores
+from dstrain.variables import START_SECONDS, STORE_FILE, seconds_from
+
+# The watchdog ends a job that hangs, and can say why; torch's own limit must not come first.
+_COLLECTIVE_TIMEOUT = timedelta(days=1)
+# Rank 0 may first wait for MLflow.
+_LEAVING_TIMEOUT = timedelta(seconds=150)
+
+
+def join_ranks() -> Ranks:
+    """Join the job that a launcher describes in the environment, or be a job of one."""
+    rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    # DeepSpeed reads this even when it is handed a process group.
+    local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+        os.environ["LOCAL_RANK"] = str(device.index)
+    if not dist.is_initialized():
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        store = _meet(rank, size)
+        dist.init_process_group(
+            backend, store=store, rank=rank, world_size=size, timeout=_COLLECTIVE_TIMEOUT
+        )
+    groups = [
+        dist.new_group(backend="gloo", timeout=_COLLECTIVE_TIMEOUT) if size > 1 else None
+        for _ in range(2)
+    ]
+    host = socket.gethostname()
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    places = Ranks(rank, [host] * size, device, *groups).gather((host, gpu, cores))
+    ranks = Ranks(rank, [place[0] for place in places], device, *groups)
+    with ranks.together():
+        refuse_shared_gpus([place[:2] for place in places])
+    # torchrun asks for one thread per rank, however many cores there are.
+    unset = (None, "1") if "TORCHELASTIC_RUN_ID" in os.environ else (None,)
+    if os.environ.get("OMP_NUM_THREADS") in unset:
+        sharing = sum(name == host and theirs == cores for name, _, theirs in places)
+        # Slurm may grant some of a node's cores without confining the job to them.
+        granted = int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)) // ranks.on_this_machine
+        torch.set_num_threads(max(1, min(usable_cores() // sharing, granted)))
+    return ranks
+
+
+def leave_ranks() -> None:
+    """For the end of a process. Launchers kill the other ranks once one has left with an error."""
+    if dist.is_initialized() and dist.get_world_size() > 1:
+        with suppress(RuntimeError):
+            if meeting := dist.barrier(async_op=True):
+                meeting.wait(_LEAVING_TIMEOUT)
+            # gloo's threads can otherwise abort the exit.
+            dist.destroy_process_group()
+
+
+def refuse_shared_gpus(places: Sequence[tuple[str, str | None]]) -> None:
+    first_users: dict[tuple[str, str | None], int] = {}
+    for rank, (host, gpu) in enumerate(places):
+        if gpu is not None and first_users.setdefault((host, gpu), rank) != rank:
+            raise UserError(
+                f"Ranks {first_users[host, gpu]} and {rank} share one GPU on {host}. "
+                "Start at most one rank per GPU."
+            )
+
+
+def _meet(rank: int, size: int) -> dist.Store:
+    if size == 1 or STORE_FILE in os.environ:
+        # All ranks are on this machine, so nothing should listen on the network.
+        _use_interface_towards([])
+        return dist.HashStore() if size == 1 else dist.FileStore(os.environ[STORE_FILE], size)
+    seconds = seconds_from(START_SECONDS, 300)
+    try:
+        store, _, _ = next(
+            dist.rendezvous("env://", rank, size, timeout=timedelta(seconds=seconds))
+        )
+        master = ""
+        with suppress(OSError):
+            master = socket.gethostbyname(os.environ["MASTER_ADDR"])
+        store.set(f"dstrain/{rank}", master)
+        addresses = store.multi_get([f"dstrain/{other}" for other in range(size)])
+    except (ValueError, dist.DistError) as error:
+        raise UserError(
+            f"The job asks for {size} ranks, but they did not all meet within {seconds:g} s "
+            f"({str(error).splitlines()[0]}). Check the launcher's node and rank counts, or "
+            f"raise {START_SECONDS}."
+        ) from error
+    if all(addresses):
+        _use_interface_towards([master, *(address.decode() for address in addresses)])
+    store.set_timeout(dist.default_pg_timeout)
+    return store
+
+
+def _use_interface_towards(master_addresses: Sequence[str]) -> None:
+    """gloo would go by the host's own name, which many systems resolve to loopback."""
+    outside = [each for each in master_addresses if not ipaddress.ip_address(each).is_loopback]
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        # This picks a route and sends nothing.
+        probe.connect((outside[0] if outside else "127.0.0.1", 9))
+        own = probe.getsockname()[0]
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == own for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

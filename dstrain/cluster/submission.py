@@ -1,0 +1,91 @@
+"""Submitting the scripts of `slurm/` with a site's resources and set-up lines."""
+
+import getpass
+import re
+import shlex
+import sysconfig
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dstrain.cluster.site import Site
+from dstrain.cluster.slurm import parse_duration, slurm_command
+from dstrain.config.shipped import shipped_folder
+from dstrain.errors import UserError
+
+_WARNING_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Submission:
+    flags: list[str]
+    script: str
+
+    @staticmethod
+    def of(site: Site, arguments: Sequence[str], name: str, log: Path) -> "Submission":
+        """The job that runs `dstrain ARGUMENTS` on all that `site` describes."""
+        command, *rest = arguments
+        script = command
+        if command == "train" and site.nodes > 1:
+            script = {"srun": "train-nodes", "deepspeed": "train-deepspeed"}[site.launcher]
+        text = (shipped_folder("slurm") / f"{script}.sbatch").read_text()
+        if "\\" in str(log):
+            raise UserError(f"Slurm cannot write to {log.parent}. Leave out the backslash.")
+        gpus = ":".join(filter(None, [site.gpu_type, str(site.gpus_per_node)]))
+        options = {
+            "job-name": name,
+            "partition": site.partition,
+            "account": site.account,
+            "nodes": site.nodes,
+            "ntasks-per-node": site.ranks,
+            "cpus-per-task": site.cpus_per_rank,
+            "gres": site.gpus_per_node and f"gpu:{gpus}",
+            "mem": site.memory,
+            "time": site.time,
+            "output": str(log).replace("%", "%%"),
+            "open-mode": "append",
+        }
+        if warned := re.search(r"^#SBATCH --signal=(\S+)@", text, re.MULTILINE):
+            # In a short job, the usual warning would come before the first step.
+            seconds = min(_WARNING_SECONDS, parse_duration(site.time) / 8)
+            options["signal"] = f"{warned[1]}@{int(seconds)}"
+        flags = [f"--{key}={value}" for key, value in options.items() if value]
+        flags += [word for line in site.sbatch for word in shlex.split(line)]
+        header, _, body = text.partition("\n\n")
+        lines = [
+            header,
+            "",
+            f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"',
+            # A set-up line that fails must fail the job.
+            *(["set -e", *site.setup, "set +e"] if site.setup else []),
+            f"set -- {shlex.join(rest)}",
+            body,
+        ]
+        return Submission(flags, "\n".join(lines))
+
+    def as_shell(self) -> str:
+        """Text that a shell can run to the same effect."""
+        end = "END"
+        while end in self.script.splitlines():
+            end += "_"
+        return f"{shlex.join(['sbatch', *self.flags])} <<'{end}'\n{self.script}{end}"
+
+    def check(self) -> None:
+        """Have Slurm itself refuse a wrong partition, account or size."""
+        slurm_command("sbatch", "--test-only", *self.flags, text=self.script)
+
+    def submit(self, after: Sequence[str] = (), is_held: bool = False) -> str:
+        """Returns the job's id. It starts once the jobs `after` have succeeded, or never."""
+        waits = [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
+        flags = ["--parsable", *self.flags, *(waits if after else []), *["--hold"] * is_held]
+        return slurm_command("sbatch", *flags, text=self.script).strip().partition(";")[0]
+
+    @staticmethod
+    def release(jobs: Sequence[str]) -> None:
+        slurm_command("scontrol", "release", ",".join(jobs))
+
+
+def queued_jobs() -> dict[str, str]:
+    """The state of each of this user's jobs that has not ended."""
+    listing = slurm_command("squeue", "--noheader", "--all", "-u", getpass.getuser(), "-o", "%i %T")
+    return dict(line.split() for line in listing.splitlines())

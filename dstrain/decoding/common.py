@@ -1,0 +1,44 @@
+"""What every way of decoding shares."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dstrain.data.sentences import Sentences
+from dstrain.model.attention import Packed
+from dstrain.model.inputs import as_packed, to_device
+from dstrain.model.transformer import Transformer
+from dstrain.objectives.loss import chunk_rows
+
+
+class Hypothesis(NamedTuple):
+    """`score` is the summed log-probability over length ** penalty, the closing EOS included."""
+
+    score: float
+    tokens: list[int]
+
+
+def packed_source(model: Transformer, sources: Sentences) -> Packed:
+    framed = sources.framed(start=model.settings.source_start_token, end=True)
+    return to_device(as_packed(framed, language=0), model.tokens.weight.device)
+
+
+def mix(log_probabilities: Sequence[Tensor]) -> Tensor:
+    """An ensemble's probability is the mean of its models'."""
+    if len(log_probabilities) == 1:
+        return log_probabilities[0]
+    return torch.stack(list(log_probabilities)).logsumexp(0) - math.log(len(log_probabilities))
+
+
+def chunked_log_probabilities(
+    models: Sequence[Transformer], states: Sequence[Tensor]
+) -> Iterator[tuple[slice, Tensor]]:
+    """From each model's decoder states, a few rows of the tokens x vocabulary table at a time."""
+    rows = chunk_rows(models[0].output_tokens.num_embeddings, states[0].device)
+    for start in range(0, len(states[0]), rows):
+        chunk = slice(start, start + rows)
+        logits = (model.logits(hidden[chunk]) for model, hidden in zip(models, states, strict=True))
+        yield chunk, mix([each.log_softmax(-1, dtype=torch.float32) for each in logits])

@@ -1,0 +1,96 @@
+"""Mask-Predict: predict every position at once, then the least probable ones again and again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, positions_within
+from dstrain.decoding.common import Hypothesis, chunked_log_probabilities, mix, packed_source
+from dstrain.model.inputs import as_packed, to_device
+from dstrain.model.transformer import Transformer
+
+# A word and EOS.
+_SHORTEST = 2
+
+
+class Iteration(NamedTuple):
+    """After one pass: a row per candidate, and which of its tokens the next pass masks."""
+
+    tokens: Tensor
+    log_probabilities: Tensor
+    remasked: Tensor
+
+
+def remasked_counts(lengths: np.ndarray, iteration: int, iterations: int) -> np.ndarray:
+    return np.maximum(1, lengths * (iterations - iteration) // iterations)
+
+
+@torch.inference_mode()
+def mask_predict(
+    models: Sequence[Transformer],
+    sources: Sentences,
+    limits: Sequence[int],
+    iterations: int,
+    candidates: int,
+    length_penalty: float = 1.0,
+    revises: bool = False,
+    trace: list[Iteration] | None = None,
+) -> list[list[Hypothesis]]:
+    """`candidates` hypotheses per source, from the likeliest length to the least likely.
+
+    If the models were trained to correct themselves, `revises` lets unmasked tokens change too.
+    """
+    packed = [packed_source(model, sources) for model in models]
+    encoded, length_logits = zip(*map(Transformer.encode_with_length, models, packed), strict=True)
+    lengths = _likeliest_lengths(length_logits, limits, candidates)
+    device, total = encoded[0].device, int(lengths.sum())
+    target = to_device(as_packed(Sentences(np.full(total, MASK), lengths), 1), device)
+    # To cross-attention a source's candidates are one long sentence, so it is never copied.
+    together = target._replace(lengths=lengths.reshape(-1, candidates).sum(1))
+    memories = list(map(Transformer.memories, models, [together] * len(models), encoded, packed))
+
+    shape = len(lengths), int(lengths.max())
+    tokens = torch.full(shape, PAD, device=device)
+    # Padding is certain, and sorts after any real token, so it is never masked.
+    scores = torch.zeros(shape, device=device)
+    cell_numbers = np.repeat(np.arange(len(lengths)) * shape[1], lengths) + positions_within(
+        lengths
+    )
+    cells = torch.from_numpy(cell_numbers).to(device)
+    places = everywhere = torch.arange(total, device=device)
+    for iteration in range(1, iterations + 1):
+        states = [
+            model.decode_from(target, memory).index_select(0, places)
+            for model, memory in zip(models, memories, strict=True)
+        ]
+        for chunk, table in chunked_log_probabilities(models, states):
+            table[:, [PAD, UNKNOWN, MASK]] = -torch.inf
+            chosen = cells[places[chunk]]
+            scores.view(-1)[chosen], tokens.view(-1)[chosen] = table.max(-1)
+        counts = remasked_counts(lengths, iteration, iterations) * (iteration < iterations)
+        turns = scores.clamp(max=0).argsort(stable=True).argsort()
+        remasked = turns < torch.from_numpy(counts).to(device)[:, None]
+        if trace is not None:
+            trace.append(Iteration(tokens.clone(), scores.clone(), remasked))
+        target.tokens[:total] = tokens.masked_fill(remasked, MASK).view(-1)[cells]
+        places = everywhere if revises else remasked.view(-1)[cells].nonzero()[:, 0]
+
+    totals = scores.sum(1).cpu().numpy() / lengths**length_penalty
+    hypotheses = [
+        Hypothesis(score, [token for token in row if token not in (PAD, EOS)])
+        for score, row in zip(totals.tolist(), tokens.tolist(), strict=True)
+    ]
+    return [hypotheses[first : first + candidates] for first in range(0, shape[0], candidates)]
+
+
+def _likeliest_lengths(logits: Sequence[Tensor], limits: Sequence[int], count: int) -> np.ndarray:
+    """`count` for each source in turn. A length includes EOS, and a limit does not."""
+    classes = min(each.shape[1] for each in logits)
+    table = mix([each[:, :classes].float().log_softmax(-1) for each in logits]).cpu()
+    longest = np.array(limits)[:, None] + 1
+    table[torch.from_numpy(np.arange(classes) > longest)] = -torch.inf
+    order = table.argsort(descending=True, stable=True).numpy()
+    return order.take(range(count), 1, mode="clip").clip(_SHORTEST, longest).ravel()

@@ -1,0 +1,96 @@
+"""Mask-Predict's conditional masked LM: predict the target's length and its hidden tokens."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dstrain.data.sentences import MASK, Sentences, join_blocks, positions_within
+from dstrain.model.attention import Packed
+from dstrain.model.inputs import as_packed, padded
+from dstrain.model.layers import Memory
+from dstrain.objectives.base import Batch, Row
+from dstrain.objectives.loss import chunk_rows
+from dstrain.objectives.translation import Translation
+
+
+class MaskPredict(Translation):
+    @property
+    def _drafts(self) -> bool:
+        """Glancing and self-correction build the input from a first pass over masks alone."""
+        return self.training and bool(self.settings.glancing or self.settings.correction)
+
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
+        source, target = join_blocks([row.block for row in rows])
+        lengths, size = target.lengths, sizes[1]
+        count_draws, order_draws, error_draws = np.concatenate(
+            [np.random.default_rng(row.seed).random((3, len(row.block[1].tokens))) for row in rows],
+            axis=1,
+        )
+        # A sentence masks its first k tokens in a random order.
+        sentences = np.repeat(np.arange(len(target)), lengths)
+        turns = np.empty_like(sentences)
+        turns[np.lexsort((order_draws, sentences))] = positions_within(lengths)
+        most = lengths if self.settings.full_masks else np.maximum(lengths - 1, 1)
+        is_masked = turns < (1 + (count_draws[target.offsets[:-1]] * most).astype(int))[sentences]
+
+        masked = Sentences(np.where(is_masked, MASK, target.tokens), lengths)
+        inputs = as_packed(source, 0, sizes[0]), as_packed(masked, 1, size)
+        # With a draft, what is hidden or wrong is not known yet, so every position is a label.
+        places = np.flatnonzero(is_masked | self._drafts)
+        tokens = len(source.tokens) + len(target.tokens)
+        batch = self._batch(inputs, places, target.tokens[places], tokens)
+        longest = self.model.settings.max_positions - 1
+        extras = {"lengths": torch.from_numpy(np.minimum(lengths, longest))}
+        if self._drafts:
+            extras |= {
+                "sentences": torch.from_numpy(sentences),
+                "turns": torch.from_numpy(turns),
+                "takes_draft": padded(error_draws < self.settings.correction, size).bool(),
+            }
+        # The two equations differ in nothing else.
+        divisor = len(places) + (len(target) if self.settings.equation == 2 else 0)
+        counts = batch.counts._replace(length_labels=len(target), divisor=divisor)
+        return replace(batch, counts=counts, extras=extras)
+
+    def hidden_states(self, batch: Batch) -> Tensor:
+        return self._states_and_length_logits(batch)[0]
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        hidden, length_logits = self._states_and_length_logits(batch)
+        sums, lengths = self._token_losses(hidden, batch), batch.extras["lengths"]
+        # An empty micro-batch has one stand-in sentence, and no length to predict.
+        length_logits = length_logits[: len(lengths)].to(sums["loss"].dtype)
+        length_nll = F.cross_entropy(length_logits, lengths, reduction="sum")
+        return sums | {"loss": sums["loss"] + length_nll, "length_nll": length_nll.detach()}
+
+    def _states_and_length_logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        source, target = batch.inputs
+        encoded, length_logits = self.model.encode_with_length(source)
+        memories = self.model.memories(target, encoded, source)
+        if self._drafts:
+            target = target._replace(tokens=self._input_from_draft(batch, memories))
+        return self.model.decode_from(target, memories), length_logits
+
+    @torch.no_grad()
+    def _input_from_draft(self, batch: Batch, memories: list[Memory]) -> Tensor:
+        target, extras, count = batch.inputs[1], batch.extras, len(batch.labels)
+        draft, tokens = self._draft(target, memories), target.tokens.clone()
+        if self.settings.glancing:
+            # The worse a sentence's draft, the more of its reference it is shown.
+            is_wrong = (draft[:count] != batch.labels).long()
+            errors = torch.zeros_like(extras["lengths"]).index_add_(
+                0, extras["sentences"], is_wrong
+            )
+            shown = (self.settings.glancing * errors).long()[extras["sentences"]]
+            tokens[:count] = batch.labels.where(extras["turns"] < shown, MASK)
+        return draft.where(extras["takes_draft"] & (tokens != MASK), tokens)
+
+    def _draft(self, target: Packed, memories: list[Memory]) -> Tensor:
+        masks = target._replace(tokens=torch.full_like(target.tokens, MASK))
+        hidden = self.model.decode_from(masks, memories)
+        rows = chunk_rows(self.model.output_tokens.num_embeddings, hidden.device)
+        return torch.cat([self.model.logits(chunk).max(-1).indices for chunk in hidden.split(rows)])

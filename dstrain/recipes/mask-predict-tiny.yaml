@@ -1,0 +1,10 @@
+# Our best Mask-Predict at a size that two CPU cores train in minutes.
+extends: translate-tiny
+model:
+  causal_decoder: false
+  length_head: true
+  decoder_places: true
+objective:
+  name: mask-predict
+  equation: 2
+  full_masks: true

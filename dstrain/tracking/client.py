@@ -1,0 +1,129 @@
+"""The connection to MLflow, and finding each of dstrain's runs there exactly once."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from dstrain.errors import UserError
+from dstrain.files import staged
+from dstrain.tracking.address import SQLITE, database_file, tracking_uri
+
+MLFLOW_LOCK_NAME = ".mlflow.lock"
+_LEASE_SECONDS = 60
+_ID_TAG = "dstrain.id"
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+
+
+def describe_problem(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    # MLflow's messages quote the URI, which may hold a password.
+    return getattr(error, "error_code", None) or type(error).__name__
+
+
+class Client:
+    def __init__(self) -> None:
+        for name, value in _MLFLOW_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        for name in ("mlflow", "alembic"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        uri = tracking_uri()
+        self.database = database = database_file(uri)
+        self.keep_database()
+        if database is not None and not database.exists():
+            # Two creators crash each other, and a killed one leaves tables that MLflow cannot open.
+            with FileLock(f"{database}.lock"):
+                if not database.exists():
+                    with staged(database) as staging:
+                        MlflowClient(f"{SQLITE}{staging}")
+        self.mlflow: Any = MlflowClient(uri)
+
+    def keep_database(self) -> None:
+        """One machine at a time may write to SQLite, whose locks a shared file system may drop."""
+        if self.database is None:
+            return
+        self.database.parent.mkdir(parents=True, exist_ok=True)
+        lease, host = Path(f"{self.database}.host"), socket.gethostname()
+        with suppress(FileNotFoundError):
+            if time.time() - lease.lstat().st_mtime > _LEASE_SECONDS:
+                lease.unlink()
+        # Creating a link is atomic even on NFS.
+        with suppress(FileExistsError):
+            lease.symlink_to(host)
+        if (holder := os.readlink(lease)) != host:
+            raise UserError(f"{holder} is writing to the database; use a server to share it")
+        os.utime(lease, follow_symlinks=False)
+
+    def open_run(self, experiment: str, identity: str, name: str, folder: Path) -> Any:
+        """The MLflow run of this identity, created if need be under a lock in its `folder`."""
+        self.keep_database()
+        with FileLock(folder / MLFLOW_LOCK_NAME):
+            place = self._experiment(experiment)
+            found = self.mlflow.search_runs([place], f"tags.`{_ID_TAG}` = '{identity}'")
+            tags = {_ID_TAG: identity}
+            return found[0] if found else self.mlflow.create_run(place, tags=tags, run_name=name)
+
+    def log(
+        self,
+        run: Any,
+        metrics: list[tuple[str, Any, float, int]],
+        params: Mapping[str, Any],
+        tags: Mapping[str, Any],
+    ) -> None:
+        """A metric is a name, a value, a time and a step; those that are no number are left out."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        self.keep_database()
+        stored, texts = run.data.params, {key: str(value) for key, value in params.items()}
+        # MLflow refuses to change a parameter, so what a resume changed becomes a tag.
+        changed = {
+            f"resumed_with.{key}": text
+            for key, text in texts.items()
+            if stored.get(key, text) != text
+        }
+        self.mlflow.log_batch(
+            run.info.run_id,
+            [
+                Metric(name, value, int(1000 * moment), step)
+                for name, value, moment, step in metrics
+                if isinstance(value, int | float)
+            ],
+            [Param(key, text) for key, text in texts.items() if key not in stored],
+            [RunTag(key, str(value)) for key, value in (changed | dict(tags)).items()],
+        )
+
+    def set_status(self, run: Any, status: str) -> None:
+        self.keep_database()
+        if status in ("RUNNING", "SCHEDULED"):
+            self.mlflow.update_run(run.info.run_id, status=status)
+        else:
+            self.mlflow.set_terminated(run.info.run_id, status)
+
+    def _experiment(self, name: str) -> str:
+        from mlflow.exceptions import MlflowException
+
+        if not self.mlflow.get_experiment_by_name(name):
+            # Left to MLflow, a database's artifacts would land in whichever folder a job starts in.
+            artifacts = self.database and (self.database.parent / "mlartifacts").as_uri()
+            try:
+                self.mlflow.create_experiment(name, artifacts)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+        experiment = self.mlflow.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
+            self.mlflow.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)

@@ -1,0 +1,92 @@
+"""Brings a run's MLflow copy up to date with its folder.
+
+What has been sent is noted on the MLflow run itself, so any later sender sends what was missed.
+"""
+
+from typing import Any
+
+from dstrain.config.recipe import flatten
+from dstrain.runs import RunFolder
+from dstrain.tracking.client import Client
+
+_SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
+_EVALUATION_TAG = "dstrain.last_evaluation_time"
+
+
+class Sender:
+    def __init__(self, run: RunFolder) -> None:
+        self.folder = run
+        self.run: Any = None
+        self._start: object = None
+
+    def send(self, client: Client) -> None:
+        # Read first: whatever was written before a run ended is then sent before its status.
+        status, start = self.folder.status(), self.folder.start_mark()
+        if start != self._start:
+            self._open(client)
+            self._start = start
+        self._send_lines(client)
+        self._send_evaluations(client)
+        if status != self._status or (status == "FINISHED" and not self._has_summary):
+            self._send_summary(client)
+            client.set_status(self.run, status)
+            self._status = status
+
+    def _open(self, client: Client) -> None:
+        record, path = self.folder.read("run"), self.folder.path
+        assert record is not None
+        experiment = record["recipe"]["tracking"]["experiment"]
+        self.run = client.open_run(experiment, record["id"], path.name, path)
+        tags = self.run.data.tags
+        self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
+        self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))
+        self._offset, self._status, self._has_summary = 0, self.run.info.status, False
+        keys = ("recipe_name", "data", "engine", "hardware", "code")
+        described = {key: record[key] for key in keys} | {"init": record["parents"]["paths"]}
+        tags = {"dstrain.folder": path}
+        if "commit" in record["code"]:
+            tags["mlflow.source.git.commit"] = record["code"]["commit"]
+        client.log(self.run, [], flatten(record["recipe"] | described), tags)
+
+    def _send_lines(self, client: Client) -> None:
+        lines, offset = self.folder.read_metrics(self._offset)
+        metrics, last_steps = [], dict(self._last_steps)
+        for line in lines:
+            step, moment = line.pop("step"), line.pop("time")
+            tag = _SENT_TAGS["loss" in line]
+            # A resumed run takes some steps again, and MLflow would keep both values.
+            if step > last_steps[tag]:
+                last_steps[tag] = step
+                metrics += [(name, value, moment, step) for name, value in line.items()]
+        if metrics:
+            client.log(self.run, metrics, {}, last_steps)
+        self._last_steps, self._offset = last_steps, offset
+
+    def _send_summary(self, client: Client) -> None:
+        if summary := self.folder.read("summary"):
+            # MLflow stores a metric once if it is sent again with the same time.
+            moment, step = summary.get("time", 0), summary["steps"]
+            metrics = [
+                (f"final/{name}", value, moment, step)
+                for name, value in summary.items()
+                if name not in ("format", "time")
+            ]
+            client.log(self.run, metrics, {}, {})
+            self._has_summary = True
+
+    def _send_evaluations(self, client: Client) -> None:
+        for folder, evaluation in self.folder.read_evaluations().items():
+            moment, step = evaluation["time"], evaluation["model"]["step"] or 0
+            if moment <= self._last_evaluation:
+                continue
+            # The corpus is licensed: its sentences leave this machine only if the user asks.
+            shares_text = client.database is not None or evaluation["sends_text"]
+            for path in folder.glob("*.output.txt") if shares_text else []:
+                client.mlflow.log_artifact(self.run.info.run_id, path, f"evaluations/{folder.name}")
+            splits = flatten(evaluation["splits"])
+            metrics = [(key.replace(".", "/"), splits[key], moment, step) for key in splits]
+            described = {key: evaluation[key] for key in ("data", "search", "scoring")}
+            tags = flatten(described, "evaluation.") | {_EVALUATION_TAG: moment}
+            tags |= {f"evaluation.{key}": splits[key] for key in splits if "signature" in key}
+            client.log(self.run, metrics, {}, tags)
+            self._last_evaluation = moment

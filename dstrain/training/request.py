@@ -1,0 +1,49 @@
+"""What a user asks to train, checked without training it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dstrain.config.schema import Recipe
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.runs import RunFolder
+from dstrain.training.ds_config import load_engine_settings
+from dstrain.training.parents import Parents
+from dstrain.training.record import continue_record
+from dstrain.training.task import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe_name: str
+    recipe: Recipe
+    data: Sequence[str | Path]
+    out: str | Path
+    ds_config: str | Path | None
+    # Where each stack's starting weights come from.
+    parents: Mapping[str, str | Path]
+    started_at: float
+
+    def plan(self) -> tuple[Task, Parents]:
+        corpora = [PreparedCorpus(location) for location in self.data]
+        parents = Parents.find(self.parents, self.recipe, RunFolder(self.out))
+        task = Task.plan(parents.adapt(self.recipe), *corpora)
+        parents.check(task.model_config)
+        return task, parents
+
+    def describe(self, task: Task, parents: Parents) -> dict[str, Any]:
+        """The part of `run.json` that does not depend on the hardware."""
+        return {
+            "recipe_name": self.recipe_name,
+            "recipe": task.recipe.model_dump(mode="json"),
+            "data": task.describe_data(),
+            "parents": parents.record,
+        }
+
+    def check(self) -> bool:
+        """Refuse what a job on any hardware would refuse. Returns whether the run has finished."""
+        run = RunFolder(self.out)
+        load_engine_settings(self.ds_config, None)
+        run.refuse_foreign()
+        return continue_record(run, self.describe(*self.plan()))[1]

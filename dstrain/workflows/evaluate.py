@@ -1,0 +1,126 @@
+"""`dstrain evaluate`: translate and score a corpus's held-out splits, and record it all."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.decoding.search import Search
+from dstrain.decoding.translator import Translator
+from dstrain.errors import UserError
+from dstrain.evaluation.scores import Scorer
+from dstrain.files import Paths, as_list, exclusive, remove, staged, write_json
+from dstrain.hardware import device_name, keep_freed_memory
+from dstrain.messages import log
+from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
+from dstrain.runs import FORMAT, SCORES_NAME, RunFolder
+from dstrain.tracking.address import jobs_write_to_mlflow
+from dstrain.tracking.mirror import Mirror
+from dstrain.tracking.sender import Sender
+
+HELD_OUT = ("dev", "devtest", "test")
+
+
+def evaluate(
+    run: Paths,
+    *,
+    data: str | Path,
+    split: str | Sequence[str] | None = None,
+    rerank: str | Path | None = None,
+    device: str | None = None,
+    precision: str = "fp32",
+    tokenizer: str | None = None,
+    segmenter: str | None = None,
+    wat: bool = False,
+    send_text: bool = False,
+    **search_options: Any,
+) -> dict[str, Any]:
+    """Returns the record, which is kept with the first run. Other options are those of `Search`."""
+    paths, corpus = as_list(run), PreparedCorpus(data)
+    translator = Translator.load(paths, device, precision=precision, rerank=rerank)
+    search = Search(**search_options).for_model(translator.is_mask_predict)
+    splits = _chosen_splits(corpus, list(map(str, as_list(split))), translator)
+    scorer = Scorer(translator.target_language, tokenizer, segmenter, wat)
+    pairs = {name: _in_direction(corpus, name, translator) for name in splits}
+    # A segmenter that fails should do so before the translating.
+    scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
+
+    folders = [find_model_folder(Path(path)) for path in paths]
+    is_in_run = folders[0].name == "model" and RunFolder(folders[0].parent).read("run")
+    home = RunFolder(folders[0].parent if is_in_run else folders[0])
+    record: dict[str, Any] = {
+        "model": {
+            "step": (read_provenance(folders[0]) or {}).get("step"),
+            "weights": [weights_checksum(folder) for folder in folders],
+            "reranker": rerank and weights_checksum(find_model_folder(Path(rerank))),
+        },
+        "search": search.describe() | {"precision": precision},
+        "scoring": asdict(scorer),
+        "test_sets": {name: _digest(pairs[name]) for name in splits},
+    }
+    folder = home.evaluations / _digest(record)[:8]
+    keep_freed_memory()
+    with exclusive(home.evaluations), staged(folder) as staging:
+        staging.mkdir()
+        record["splits"] = {
+            name: _evaluate_split(translator, search, scorer, *pairs[name], staging / name)
+            for name in splits
+        }
+        record |= {"data": corpus.location, "device": device_name(translator.device)}
+        record |= {"format": FORMAT, "sends_text": send_text, "time": time.time()}
+        write_json(staging / SCORES_NAME, record)
+        remove(folder)
+    log.info("The translations and scores are in %s.", folder)
+    if is_in_run and home.is_tracked() and jobs_write_to_mlflow():
+        Mirror(Sender(home).send).close()
+    return record
+
+
+def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Translator) -> list[str]:
+    splits = asked or [name for name in HELD_OUT if name in corpus.manifest.splits]
+    if not splits:
+        raise UserError(f"{corpus.location} has no dev or test pairs. Prepare it with --dev.")
+    for name in splits:
+        if name not in HELD_OUT:
+            raise UserError(f"Choose --split from: {', '.join(HELD_OUT)}.")
+        if sorted(languages := corpus.split(name).languages) != sorted(translator.languages):
+            raise UserError(
+                f"{corpus.location} is {'-'.join(languages)}, but the model translates "
+                f"{'-'.join(translator.languages)}."
+            )
+    return splits
+
+
+def _in_direction(corpus: PreparedCorpus, split: str, translator: Translator) -> list[list[str]]:
+    sides = zip(corpus.split(split).languages, zip(*corpus.lines(split), strict=True), strict=True)
+    by_language = dict(sides)
+    return [list(by_language[language]) for language in translator.languages]
+
+
+def _evaluate_split(
+    translator: Translator,
+    search: Search,
+    scorer: Scorer,
+    sources: list[str],
+    references: list[str],
+    prefix: Path,
+) -> dict[str, Any]:
+    start = time.perf_counter()
+    outputs = translator.translate(sources, **asdict(search))
+    seconds = time.perf_counter() - start
+    for kind, lines in (("source", sources), ("reference", references), ("output", outputs)):
+        prefix.with_suffix(f".{kind}.txt").write_text("".join(f"{x}\n" for x in lines), "utf-8")
+    (scores,), (counts,) = scorer.score([outputs], references)
+    np.save(prefix.with_suffix(".counts.npy"), counts)
+    speed = {"decoding_seconds": seconds, "sentences_per_second": len(sources) / seconds}
+    return scores | {"sentences": len(sources)} | speed
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

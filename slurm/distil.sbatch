@@ -1,0 +1,12 @@
+#!/bin/bash
+# Translate a corpus with a trained model, on any number of nodes. The arguments are those of
+# `dstrain distil`:
+#   sbatch --gpus-per-node=4 --ntasks-per-node=4 distil.sbatch RUN --data DATA --out NEW
+#SBATCH --job-name=dstrain-distil
+#SBATCH --cpus-per-task=4
+#SBATCH --time=24:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" dstrain distil "$@"
