@@ -4,9 +4,15 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
+import shutil
+import subprocess
+import sys
+import sysconfig
+
 import pytest
 from hypothesis import settings
-from support import train_tiny
+from slurm_cluster import SEARCH_PATH, running_cluster, why_unavailable
+from support import ROOT, train_tiny
 
 import dstrain
 from dstrain.corpus.synthetic import write_corpus
@@ -45,3 +51,52 @@ def trained(data, tmp_path_factory):
     settings = {"train.max_steps": 250, "model.width": 64, "model.feed_forward_width": 128}
     train_tiny(data, out, {**settings, "optimizer.lr": 0.01, "log.every_steps": 50})
     return out
+
+
+@pytest.fixture(scope="session")
+def parallel_model(data, tmp_path_factory):
+    """A Mask-Predict run that has learnt much of the grammar."""
+    out = tmp_path_factory.mktemp("parallel")
+    shape = {"width": 64, "feed_forward_width": 128, "decoder_layers": 2}
+    settings = {"train.max_steps": 400, "model": shape, "log.every_steps": 50}
+    train_tiny(data, out, settings, "mask-predict-tiny")
+    return out
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A wheel, built from a copy of the checkout and installed outside it."""
+    folder = tmp_path_factory.mktemp("install")
+    shutil.copytree(
+        ROOT,
+        folder / "source",
+        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "dstrain-demo", "*venv*"),
+    )
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source"],
+        check=True,
+    )
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")],
+        check=True,
+    )
+    shutil.rmtree(folder / "source")
+    return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def cluster(installed, private_mlflow):
+    if reason := why_unavailable():
+        pytest.skip(f"Slurm {reason}")
+    with running_cluster() as running:
+        path = os.pathsep.join([str(installed / "bin"), sysconfig.get_path("scripts"), SEARCH_PATH])
+        # Without the safe path, `python -m` would find the checkout before the wheel.
+        running.environment |= {"PATH": path, "PYTHONPATH": str(installed), "PYTHONSAFEPATH": "1"}
+        yield running
+
+
+@pytest.fixture
+def slurm(cluster):
+    yield cluster
+    cluster.clear()

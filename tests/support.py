@@ -34,6 +34,7 @@ TINY = {
     "tracking.mlflow": False,
 }
 TINY_LM = TINY | {"model.decoder_layers": 0}
+ROOT = Path(__file__).parent.parent
 DSTRAIN = [sys.executable, "-m", "dstrain"]
 
 
@@ -113,11 +114,11 @@ def assert_same_run(run, reference, tolerance=0.0):
     assert distance(best_weights(run), best_weights(reference)) <= tolerance
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=180, pause=0.01):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 def wait_for_step(run, step):
@@ -155,10 +156,10 @@ class Crash(BaseException):
 def crash_at(patch, step):
     update = Engine.update
 
-    def crashing(self, batches, labels, rate, seed):
+    def crashing(self, batches, divisor, rate, seed):
         if seed[-1] == step:
             raise Crash
-        return update(self, batches, labels, rate, seed)
+        return update(self, batches, divisor, rate, seed)
 
     patch.setattr(Engine, "update", crashing)
 
@@ -167,6 +168,11 @@ def train_until_crash(data, out, overrides, step, **options):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
         crash_at(patch, step)
         train_tiny(data, out, overrides, **options)
+
+
+def site_file(folder, **settings):
+    (folder / "site.yaml").write_text(json.dumps(settings))
+    return folder / "site.yaml"
 
 
 def free_port():

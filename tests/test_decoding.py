@@ -17,7 +17,8 @@ from dstrain.config.schema import ModelSettings
 from dstrain.corpus.lines import decode_lines
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, slice_block
-from dstrain.decoding.beam import Hypothesis, beam_search
+from dstrain.decoding.beam import beam_search
+from dstrain.decoding.common import Hypothesis
 from dstrain.decoding.splitting import split_line
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed
@@ -53,7 +54,7 @@ def test_cached_decoding_equals_uncached(data, recipe):
     model = randomised(task.new_objective()).model.eval()
     sources = slice_block(task.corpus.read_block("train", 0), 0, 4)[0]
     limits = [3, 20, 9, 35]
-    greedy, beams = (beam_search(model, sources, limits, beam) for beam in (1, 4))
+    greedy, beams = (beam_search([model], sources, limits, beam) for beam in (1, 4))
     for source, limit, (best,), hypotheses in zip(
         sources.to_lists(), limits, greedy, beams, strict=True
     ):
@@ -73,7 +74,7 @@ def test_a_wide_beam_finds_the_best_of_all_sentences():
         for length in (1, 2, 3)
         for tokens in itertools.product([4, 5, 6], repeat=length)
     ]
-    (found,) = beam_search(model, Sentences.from_lists([[4, 6]]), [3], beam=40)
+    (found,) = beam_search([model], Sentences.from_lists([[4, 6]]), [3], beam=40)
     assert [tokens for _, tokens in found] == sorted(
         everything, key=lambda tokens: -uncached_score(model, [4, 6], tokens)
     )

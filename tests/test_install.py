@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import refusal, run_cli, summary, train_arguments
+from support import ROOT, refusal, run_cli, summary, train_arguments
 
 from dstrain.config.recipe import flatten
 from dstrain.config.schema import Recipe
 
-ROOT = Path(__file__).parent.parent
 # Imports point down this list only.
 LAYERS = [
     "cli",
@@ -34,28 +33,6 @@ SOLE_IMPORTERS = {
 }  # fmt: skip
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """A wheel, built from a copy of the checkout and installed outside it."""
-    folder = tmp_path_factory.mktemp("install")
-    shutil.copytree(
-        ROOT,
-        folder / "source",
-        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "dstrain-demo", "*venv*"),
-    )
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source"],
-        check=True,
-    )
-    subprocess.run(
-        [*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")],
-        check=True,
-    )
-    shutil.rmtree(folder / "source")
-    return folder / "site"
-
-
 def test_the_wheel_holds_the_shipped_files_and_runs_the_demo(installed, tmp_path):
     for folder in ("dstrain/recipes", "ds_configs", "slurm"):
         assert set(os.listdir(installed / "dstrain" / Path(folder).name)) == set(
@@ -70,36 +47,6 @@ def test_the_wheel_holds_the_shipped_files_and_runs_the_demo(installed, tmp_path
         assert summary(tmp_path / "dstrain-demo" / pair / "run")["dev_bleu"] > 90
     # Only a checkout knows its commit, so this shows that the wheel's code ran.
     assert '"commit"' not in (tmp_path / "dstrain-demo" / "zh-ja" / "run" / "run.json").read_text()
-
-
-def test_the_sbatch_scripts_pass_their_arguments_on(installed, text, tmp_path):
-    environment = os.environ | {
-        "PYTHONPATH": str(installed),
-        "PATH": f"{installed / 'bin'}:{os.environ['PATH']}",
-    }
-    data = tmp_path / "my data"
-    corpus = [
-        "--src",
-        "ja",
-        "--tgt",
-        "en",
-        "--train",
-        text / "train",
-        "--dev",
-        text / "dev",
-        "--out",
-        data,
-    ]
-    for name, arguments in (
-        ("prepare", corpus),
-        ("train", train_arguments(data, tmp_path / "run")[1:]),
-    ):
-        subprocess.run(
-            ["bash", installed / "dstrain" / "slurm" / f"{name}.sbatch", *arguments],
-            env=environment,
-            check=True,
-        )
-    assert summary(tmp_path / "run")["steps"] == 6
 
 
 def test_help_imports_nothing_heavy():

@@ -26,7 +26,7 @@ from support import (
 )
 
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.distributed import refuse_shared_gpus
+from dstrain.cluster.joining import refuse_shared_gpus
 from dstrain.errors import UserError
 from dstrain.seeds import Purpose
 

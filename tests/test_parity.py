@@ -35,18 +35,22 @@ METHODS = {
     },
     "clm": {"recipe": "mlm-tiny", "overrides": COMMON | {"objective.name": "clm"}},
     "tlm": {"recipe": "mlm-tiny", "overrides": COMMON | {"objective.name": "tlm"}},
+    "mask-predict": {"recipe": "imamura-equation2", "overrides": COMMON},
+    "correction": {"recipe": "mask-predict-tiny", "overrides": COMMON},
+    "glancing": {"recipe": "mask-predict-tiny", "overrides": COMMON | {"objective.glancing": 0.5}},
     "one-row": {"overrides": COMMON | {"train.tokens_per_update": 200}},
 }
 OPTIMIZERS, LANGUAGE_MODELS = ["muon", "adam"], ["mlm", "streams", "clm", "tlm"]
 CONFIGS = [f"zero{stage}_fp32" for stage in range(4)] + ["zero2_offload_fp32", "zero3_offload_fp32"]
 ROW_BY_ROW = {"train.micro_batch_tokens": 1}
 LAYOUTS = {
-    2: [(method, config) for method in OPTIMIZERS for config in CONFIGS]
+    2: [(method, config) for method in [*OPTIMIZERS, "correction"] for config in CONFIGS]
+    + [("mask-predict", "zero3_fp32"), ("glancing", "zero2_fp32")]
     + [(method, config) for method in LANGUAGE_MODELS for config in ("zero2_fp32", "zero3_fp32")],
     # Four rows on three ranks leave two with a micro-batch of no rows; one row leaves two idle.
     3: [
         (method, config)
-        for method in ("muon", "one-row")
+        for method in ("muon", "one-row", "correction")
         for config in ("zero0_fp32", "zero2_fp32", "zero3_fp32")
     ],
 }
@@ -57,6 +61,7 @@ RESUMED = [
     ("streams", "zero2_fp32"),
     ("clm", "zero2_fp32"),
     ("tlm", "zero3_fp32"),
+    ("correction", "zero3_fp32"),
 ]
 
 
@@ -209,6 +214,23 @@ def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, confi
     run = cut_back_to_step_3(tmp_path / "whole", tmp_path / "resumed")
     train_tiny(**job(data, run, "muon", config, ROW_BY_ROW))
     assert_same_run(run, tmp_path / "whole")
+
+
+@pytest.mark.parametrize("config", ["zero0_bf16", "zero1_bf16", "zero3_bf16"])
+def test_mask_predict_in_bf16_follows_fp32(data, references, tmp_path, config):
+    train_tiny(**job(data, tmp_path, "correction", config))
+    assert metrics(tmp_path) == pytest.approx(metrics(references / "correction"), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("saved", "resumed"), [("zero3_offload_bf16", "zero0_fp32"), ("zero0_fp32", "zero2_bf16")]
+)
+def test_a_run_resumes_in_another_precision(data, references, tmp_path, saved, resumed):
+    train_tiny(**job(data, tmp_path / "first", "adam", saved))
+    run = cut_back_to_step_3(tmp_path / "first", tmp_path / "run")
+    train_tiny(**job(data, run, "adam", resumed))
+    assert metrics(run) == pytest.approx(metrics(references / "adam"), abs=0.02)
+    assert metrics(run, "tokens") == metrics(references / "adam", "tokens")
 
 
 def test_the_default_on_hardware_with_bf16_follows_fp32(data, references, tmp_path, monkeypatch):

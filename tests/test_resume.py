@@ -164,7 +164,7 @@ def test_early_stopping_keeps_the_best_model_across_a_resume(data, tmp_path, mon
         Engine, "update", lambda *arguments: steps.append(arguments[-1][-1]) or update(*arguments)
     )
 
-    def scripted(self, objective, model, seconds_left):
+    def scripted(self, objective, seconds_left):
         snapshots[steps[-1]] = objective.model.state_dict()
         return {"dev_loss": 1.0, "dev_bleu": bleu_at[steps[-1]]}
 

@@ -60,7 +60,7 @@ def test_an_epoch_holds_every_pair_once(data, rows, width, epoch):
     for lane in range(rows):
         lane_stream = stream(data, rows, width, {lane: Cursor(epoch)})
         while lane_stream.cursors[lane].epoch == epoch:
-            seen.update(pairs_of(lane_stream.next_rows()[lane]))
+            seen.update(pairs_of(lane_stream.next_row(lane)))
     assert seen == Counter(pairs_of(PreparedCorpus(data).read_split("train")))
 
 
@@ -68,18 +68,19 @@ def test_an_epoch_holds_every_pair_once(data, rows, width, epoch):
 def test_a_lane_resumes_from_its_cursor_on_any_rank(data, rows, steps, seed):
     whole = stream(data, rows, 60, dict.fromkeys(range(rows), Cursor()), seed)
     for _ in range(steps):
-        whole.next_rows()
+        for lane in whole.cursors:
+            whole.next_row(lane)
     alone = {
         lane: stream(data, rows, 60, {lane: cursor}, seed) for lane, cursor in whole.cursors.items()
     }
     for _ in range(3):
-        for lane, row in whole.next_rows().items():
-            assert pairs_of(alone[lane].next_rows()[lane]) == pairs_of(row)
+        for lane in whole.cursors:
+            assert pairs_of(alone[lane].next_row(lane)) == pairs_of(whole.next_row(lane))
 
 
 def test_seeds_and_epochs_give_other_rows(data):
     firsts = [
-        stream(data, 2, 200, {0: Cursor(epoch)}, seed).next_rows()[0]
+        stream(data, 2, 200, {0: Cursor(epoch)}, seed).next_row(0)
         for seed in (1, 2)
         for epoch in (0, 1)
     ]

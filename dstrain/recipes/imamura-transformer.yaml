@@ -31,5 +31,8 @@ valid:
   every_steps: 2000
   metric: loss
   patience: 10
+average:
+  keep: 5
+  final: last
 log:
   every_steps: 100

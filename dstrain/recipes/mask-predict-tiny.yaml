@@ -8,3 +8,4 @@ objective:
   name: mask-predict
   equation: 2
   full_masks: true
+  correction: 0.3

@@ -1,0 +1,13 @@
+# Our best Mask-Predict at the size of translate-base.
+extends: translate-base
+model:
+  causal_decoder: false
+  length_head: true
+  decoder_places: true
+objective:
+  name: mask-predict
+  equation: 2
+  full_masks: true
+  correction: 0.3
+train:
+  default_epochs: 50

@@ -1,0 +1,304 @@
+"""Mask-Predict: its two equations, its masks and its decoding."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from rank_jobs import run_on_ranks
+from support import (
+    best_weights,
+    distance,
+    metrics,
+    randomised,
+    read_pairs,
+    refusal,
+    tiny_task,
+    train_tiny,
+)
+
+import dstrain
+from dstrain.cli.main import main
+from dstrain.config.schema import OptimizerSettings
+from dstrain.data.sentences import EOS, MASK, PAD, Sentences, slice_block
+from dstrain.decoding.mask_predict import mask_predict, remasked_counts
+from dstrain.distributed import Ranks
+from dstrain.evaluation.scores import corpus_bleu
+from dstrain.model.inputs import as_packed
+from dstrain.objectives.base import Row
+from dstrain.training.fragments import Fragment
+from dstrain.training.optimizer import Optimizer
+
+PAPER = "imamura-equation1"
+
+
+def objective_of(data, overrides=None, recipe=PAPER):
+    return randomised(tiny_task(data, overrides, recipe).new_objective()).double()
+
+
+def row_of(objective, lengths, seed):
+    """Pairs whose targets have these lengths, EOS included."""
+    rng = np.random.default_rng(0)
+    sides = ([rng.integers(4, 600, n - short).tolist() for n in lengths] for short in (0, 1))
+    return Row(objective.frame(tuple(map(Sentences.from_lists, sides))), [0, 1], [seed])
+
+
+def collate(objective, rows):
+    return objective.collate(rows, [128, 128])
+
+
+def gradient(objective, batches):
+    objective.zero_grad()
+    divisor = sum(batch.counts.divisor for batch in batches)
+    loss = sum(objective(batch)["loss"] for batch in batches) / divisor
+    loss.backward()
+    return loss.detach(), torch.cat([weight.grad.flatten() for weight in objective.parameters()])
+
+
+@pytest.fixture
+def equations(data):
+    """Each equation's objective, with a batch that has 12 masks in 4 sentences."""
+    objectives = [objective_of(data, {"objective.equation": number}) for number in (1, 2)]
+    rows = (row_of(objectives[0], [5, 7, 4, 9], seed) for seed in range(100))
+    row = next(row for row in rows if collate(objectives[0], [row]).counts.labels == 12)
+    return [(objective, [collate(objective, [row])]) for objective in objectives]
+
+
+def exactly(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-9, atol=1e-13)
+
+
+def test_equation_2_scales_the_loss_and_every_gradient(equations):
+    first, second = (gradient(*each) for each in equations)
+    exactly(second, (0.75 * first[0], 0.75 * first[1]))
+
+
+def test_the_loss_is_smoothed_token_loss_plus_plain_length_loss(equations):
+    objective, (batch,) = equations[0]
+    source, target = batch.inputs
+    encoded, length_logits = objective.model.encode_with_length(source)
+    logits = objective.model.logits(objective.model.decode(target, encoded, source))
+    table = logits[target.tokens == MASK].log_softmax(-1)
+    tokens = -(0.9 * table[range(12), batch.labels] + 0.1 * table.mean(-1)).sum()
+    lengths = -length_logits.log_softmax(-1)[range(4), [5, 7, 4, 9]].sum()
+    exactly(gradient(objective, [batch])[0], ((tokens + lengths) / 12).detach())
+
+
+def test_one_sgd_step_scales(equations):
+    moves = []
+    for objective, batches in equations:
+        before = torch.nn.utils.parameters_to_vector(objective.parameters()).detach()
+        gradient(objective, batches)
+        torch.optim.SGD(objective.parameters(), 0.1).step()
+        moves.append(torch.nn.utils.parameters_to_vector(objective.parameters()) - before)
+    exactly(moves[1], 0.75 * moves[0])
+
+
+def our_adam(model, eps, lr):
+    settings = OptimizerSettings(name="adam", lr=lr, betas=(0.9, 0.999))
+    optimizer = Optimizer(model, settings.model_copy(update={"eps": eps}))
+    fragments = [
+        Fragment(name, tuple(weight.shape), 0, weight.numel(), weight, 0)
+        for name, weight in model.named_parameters()
+    ]
+    optimizer.attach(fragments, Ranks.alone(), True, torch.float64)
+    return optimizer
+
+
+def test_adam_cancels_a_constant_ratio(equations):
+    for (objective, batches), eps in zip(equations, (1e-6, 0.75e-6), strict=True):
+        optimizer = our_adam(objective.model, eps, 1e-3)
+        for _ in range(5):
+            gradient(objective, batches)
+            optimizer.step()
+            optimizer.applied_steps += 1
+    assert distance(*(objective.state_dict() for objective, _ in equations)) < 1e-11
+
+
+@pytest.mark.parametrize(("ratios", "sizes"), [((1, 1), [1, 1]), ((0.5, 0.9), [1, 0.975854])])
+def test_scalar_adam_feels_only_the_change_of_the_ratio(ratios, sizes):
+    scalar = torch.nn.Linear(1, 1, bias=False).double()
+    optimizer, steps = our_adam(scalar, 0.0, 1.0), []
+    for ratio in ratios:
+        before, scalar.weight.grad = scalar.weight.item(), torch.full_like(scalar.weight, ratio)
+        optimizer.step()
+        optimizer.applied_steps += 1
+        steps.append(before - scalar.weight.item())
+    assert steps == pytest.approx(sizes, abs=1e-6)
+
+
+@pytest.mark.parametrize("recipe", [PAPER, "imamura-equation2", "mask-predict-tiny"])
+def test_unequal_micro_batches_give_the_gradient_of_the_whole(data, recipe):
+    objective = objective_of(data, {}, recipe)
+    rows = [row_of(objective, lengths, 1) for lengths in ([3], [9, 12, 5], [1, 20], [])]
+    split = [collate(objective, part) for part in (rows[:1], rows[1:3], rows[3:])]
+    exactly(gradient(objective, split), gradient(objective, [collate(objective, rows)]))
+
+
+def test_the_equations_through_deepspeed_on_two_ranks(data, tmp_path):
+    # Eight rows in micro-batches of unequal counts. With a huge eps, Adam's first step is SGD's.
+    common = {
+        "train.tokens_per_update": 2200,
+        "train.max_steps": 1,
+        "schedule.name": "constant",
+        "schedule.warmup_steps": 0,
+        "optimizer": {"clip_norm": 0, "weight_decay": 0, "eps": 1e6, "lr": 1e6},
+    }
+    still = common | {"optimizer": common["optimizer"] | {"lr": 1e-30}}
+    train_tiny(data, tmp_path / "start", still, PAPER)
+    train_tiny(data, tmp_path / "alone", common, PAPER)
+    jobs = [
+        {
+            "data": data,
+            "out": tmp_path / f"{stage}-{number}",
+            "recipe": f"imamura-equation{number}",
+            "ds_config": f"zero{stage}_fp32",
+            "overrides": common | {"train.micro_batch_tokens": 800},
+        }
+        for stage in range(4)
+        for number in (1, 2)
+    ]
+    run_on_ranks(2, jobs, tmp_path)
+    start, alone = best_weights(tmp_path / "start"), best_weights(tmp_path / "alone")
+    assert distance(alone, start) > 0.01
+    for stage in range(4):
+        first, second = (tmp_path / f"{stage}-{number}" for number in (1, 2))
+        (masks,), (lengths,) = metrics(second, "n_mask"), metrics(second, "n_len")
+        ratio = masks / (masks + lengths)
+        assert metrics(second, "count_ratio") == [ratio]
+        assert [masks] == metrics(tmp_path / "alone", "n_mask")
+        for key in ("loss", "gradient_norm"):
+            assert metrics(second, key)[0] == pytest.approx(ratio * metrics(first, key)[0], 1e-5)
+        assert distance(best_weights(first), alone) < 2e-6
+        scaled = {name: start[name] + ratio * (alone[name] - start[name]) for name in start}
+        assert distance(best_weights(second), scaled) < 2e-6
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_the_number_of_masks_is_uniform(data, is_full):
+    objective = objective_of(data, {"objective.full_masks": is_full})
+    row = row_of(objective, [5] * 4000 + [1], 0)
+    tokens = objective.collate([row], [30000, 30000]).inputs[1].tokens
+    is_masked = (tokens[:20000] == MASK).view(-1, 5).double()
+    most = 4 + is_full
+    shares = is_masked.sum(1).long().bincount() / 4000
+    assert shares.tolist() == pytest.approx([0] + [1 / most] * most, abs=0.025)
+    assert is_masked.mean(0).tolist() == pytest.approx([(most + 1) / 10] * 5, abs=0.025)
+    assert tokens[20000] == MASK
+
+
+def test_glancing_shows_more_of_a_worse_draft_and_correction_swaps_in_the_draft(data, monkeypatch):
+    def decoder_input(settings, wrong):
+        objective = objective_of(data, settings, "mask-predict-tiny")
+        batch = collate(objective, [row_of(objective, [40, 40], 3)])
+        draft = torch.nn.functional.pad(batch.labels, (0, 48))
+        draft[wrong] = 1
+        monkeypatch.setattr(objective, "_draft", lambda *_: draft)
+        return objective._input_from_draft(batch, [])[:80], batch
+
+    tokens, batch = decoder_input({"objective": {"glancing": 0.5, "correction": 0}}, range(37, 60))
+    assert (tokens != MASK).view(2, 40).sum(1).tolist() == [1, 10]
+    assert torch.equal(tokens[tokens != MASK], batch.labels[tokens != MASK])
+    tokens, batch = decoder_input({"objective.correction": 0.5}, range(80))
+    assert torch.equal(tokens == MASK, batch.inputs[1].tokens[:80] == MASK)
+    assert 0 < (tokens == 1).sum() < (tokens != MASK).sum()
+
+
+def test_the_remasking_schedule():
+    def schedule(length, iterations):
+        lengths = np.array([length])
+        return [remasked_counts(lengths, t, iterations).item() for t in range(1, iterations)]
+
+    assert schedule(10, 10) == [9, 8, 7, 6, 5, 4, 3, 2, 1]
+    assert schedule(12, 3) == [8, 4]
+    assert schedule(3, 10) == [2, 2, 2, 1, 1, 1, 1, 1, 1]
+
+
+@torch.no_grad()
+def one_candidate(model, source, length, iterations):
+    """The paper's algorithm, a sentence at a time."""
+    packed = as_packed(Sentences.from_lists([[*source, EOS]]), 0)
+    encoded, _ = model.encode_with_length(packed)
+    tokens, scores, masked = [MASK] * length, [0.0] * length, range(length)
+    for t in range(1, iterations + 1):
+        shown = [MASK if place in masked else token for place, token in enumerate(tokens)]
+        hidden = model.decode(as_packed(Sentences.from_lists([shown]), 1), encoded, packed)
+        table = model.logits(hidden).log_softmax(-1)
+        table[:, [0, 1, MASK]] = -torch.inf
+        for place in masked:
+            scores[place], tokens[place] = (each.item() for each in table[place].max(-1))
+        count = max(1, length * (iterations - t) // iterations)
+        masked = sorted(range(length), key=scores.__getitem__)[:count]
+    return sum(scores) / length, [token for token in tokens if token != EOS]
+
+
+@given(iterations=st.integers(1, 6), first=st.integers(0, 100))
+def test_batched_decoding_follows_the_paper(data, iterations, first):
+    task = tiny_task(data, {}, PAPER)
+    model, trace = randomised(task.new_objective()).model.eval(), []
+    sources = slice_block(task.corpus.read_block("train", 0), first, first + 2)[0]
+    found = mask_predict([model], sources, [12, 20], iterations, 2, trace=trace)
+    lengths = (trace[0].tokens != PAD).sum(1).tolist()
+    for number, length in enumerate(lengths):
+        score, tokens = one_candidate(model, sources.to_lists()[number // 2], length, iterations)
+        assert found[number // 2][number % 2] == (pytest.approx(score, abs=1e-4), tokens)
+    for before, after in zip(trace, trace[1:], strict=False):
+        kept = ~before.remasked
+        assert torch.equal(before.tokens[kept], after.tokens[kept])
+        assert torch.equal(before.log_probabilities[kept], after.log_probabilities[kept])
+    assert not trace[-1].remasked.any()
+
+
+def test_it_learns_to_translate_and_logs_both_losses(parallel_model, text):
+    sources, references = zip(*read_pairs(text / "test"), strict=True)
+    outputs = dstrain.Translator.load(parallel_model).translate(sources)
+    assert corpus_bleu(outputs, references, "ja") > 70
+    for key in ("token_perplexity", "length_perplexity"):
+        assert 1 < metrics(parallel_model, key)[-1] < metrics(parallel_model, key)[0]
+    assert metrics(parallel_model, "dev_length_perplexity")
+
+
+def test_batch_size_and_an_ensemble_of_itself_change_no_output(parallel_model, text):
+    sources = ["", *(source for source, _ in read_pairs(text / "test"))]
+    translator = dstrain.Translator.load(parallel_model)
+    expected = translator.translate(sources)
+    assert [translator.translate(sources, batch_size=size) for size in (1, 7)] == [expected] * 2
+    assert dstrain.Translator.load([parallel_model] * 2).translate(sources) == expected
+
+
+def test_reranking_picks_the_candidate_that_the_other_model_likes(parallel_model, trained, text):
+    sources = [source for source, _ in read_pairs(text / "test")]
+    judge = dstrain.Translator.load(trained)
+    lists = dstrain.Translator.load(parallel_model).nbest(sources, 5, iterations=1)
+    expected = [
+        max(found, key=lambda each: judge.score([source], [each.text])[0]).text
+        for source, found in zip(sources, lists, strict=True)
+    ]
+    reranked = dstrain.Translator.load(parallel_model, rerank=trained)
+    assert reranked.translate(sources, iterations=1) == expected != [x[0].text for x in lists]
+
+
+def test_the_trace_marks_what_is_masked_again(parallel_model, tmp_path, capfd):
+    (tmp_path / "in").write_text("老师买了这本书。\n", "utf-8")
+    words = ["translate", str(parallel_model), "--input", str(tmp_path / "in"), "--trace"]
+    assert main([*words, "--iterations", "3"]) == 0
+    out, err = capfd.readouterr()
+    _, *steps = (line.split()[1:] for line in err.splitlines())
+    length = len(steps[0])
+    marked = [sum(piece.startswith("[") for piece in step) for step in steps]
+    assert marked == [2 * length // 3, length // 3, 0]
+    assert "".join(steps[-1]).replace("</s>", "") == out.strip()
+
+
+def test_options_of_the_other_kind_of_model_are_refused(parallel_model, trained, text, capfd):
+    def message(model, *flags):
+        return refusal(capfd, "translate", model, "--input", text / "dev.zh", *flags)
+
+    assert "--beam does not apply" in message(parallel_model, "--beam", 4)
+    for flag in ("--iterations=2", "--length-candidates=2", "--trace", f"--rerank={trained}"):
+        assert f"{flag.partition('=')[0]} applies to Mask-Predict" in message(trained, flag)
+    assert "autoregressive zh-ja" in message(parallel_model, "--rerank", parallel_model)
+    assert "differ in objective" in message(parallel_model, trained)
+    assert "--length-candidates 3" in message(parallel_model, "--nbest=3", "--length-candidates=2")
+    pairs = ["--source", text / "dev.zh", "--target", text / "dev.ja"]
+    assert "no probability" in refusal(capfd, "score-pairs", parallel_model, *pairs)
