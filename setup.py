@@ -17,7 +17,8 @@ setup(
     packages=[*find_packages(include=["dstrain", "dstrain.*"]), *SHIPPED_FOLDERS],
     package_dir=SHIPPED_FOLDERS,
     package_data={
-        "dstrain": ["recipes/*.yaml", "py.typed"],
+        "dstrain": ["recipes/*.yaml", "study_files/*.yaml", "py.typed"],
+        "dstrain.studies.report": ["page.html"],
         "dstrain.ds_configs": ["*.json"],
         "dstrain.slurm": ["*.sbatch"],
     },
@@ -27,7 +28,9 @@ setup(
         "deepspeed==0.20.4",
         "filelock>=3.12",
         "hjson>=3.1",
+        "jinja2>=3.1",
         "loky>=3.5",
+        "matplotlib>=3.10",
         "mlflow>=3.19,<4",
         "mwparserfromhell>=0.7",
         "numpy>=1.26",
@@ -46,7 +49,7 @@ setup(
         "webdataset>=1.0.2,<2",
     ],
     extras_require={
-        "test": ["hypothesis", "pytest", "pytest-xdist", "setuptools>=68", "wheel"],
+        "test": ["hypothesis", "playwright", "pytest", "pytest-xdist", "setuptools>=68", "wheel"],
         "lint": [
             "mypy==2.5.0",
             "ruff==0.17.8",

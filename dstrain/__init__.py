@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from dstrain.decoding.translator import Translator
     from dstrain.errors import UserError
     from dstrain.evaluation.scores import score
+    from dstrain.studies.control import cancel, status
+    from dstrain.studies.mirror import mirror
+    from dstrain.studies.plan import plan
+    from dstrain.studies.report.command import report
+    from dstrain.studies.start import study
     from dstrain.workflows.average import average
     from dstrain.workflows.demo import demo
     from dstrain.workflows.distil import distil
     from dstrain.workflows.doctor import doctor
     from dstrain.workflows.evaluate import evaluate
-    from dstrain.workflows.mirror import mirror
     from dstrain.workflows.prepare import prepare, show
     from dstrain.workflows.train import train
     from dstrain.workflows.translate import score_pairs, translate
@@ -27,16 +31,21 @@ __all__ = [
     "Translator",
     "UserError",
     "average",
+    "cancel",
     "demo",
     "distil",
     "doctor",
     "evaluate",
     "extract",
     "mirror",
+    "plan",
     "prepare",
+    "report",
     "score",
     "score_pairs",
     "show",
+    "status",
+    "study",
     "train",
     "translate",
 ]
@@ -45,16 +54,21 @@ _HOMES = {
     "Translator": "decoding.translator.Translator",
     "UserError": "errors.UserError",
     "average": "workflows.average.average",
+    "cancel": "studies.control.cancel",
     "demo": "workflows.demo.demo",
     "distil": "workflows.distil.distil",
     "doctor": "workflows.doctor.doctor",
     "evaluate": "workflows.evaluate.evaluate",
     "extract": "corpus.mono.extract_sentences",
-    "mirror": "workflows.mirror.mirror",
+    "mirror": "studies.mirror.mirror",
+    "plan": "studies.plan.plan",
     "prepare": "workflows.prepare.prepare",
+    "report": "studies.report.command.report",
     "score": "evaluation.scores.score",
     "score_pairs": "workflows.translate.score_pairs",
     "show": "workflows.prepare.show",
+    "status": "studies.control.status",
+    "study": "studies.start.study",
     "train": "workflows.train.train",
     "translate": "workflows.translate.translate",
 }

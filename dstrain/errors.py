@@ -14,10 +14,22 @@ class DamagedError(UserError):
     """A file that dstrain wrote is no longer whole."""
 
 
+class UnsupportedError(UserError):
+    """Sound settings that this hardware cannot run."""
+
+
 class RunError(UserError):
     """A run that started soundly and cannot go on."""
 
     exit_status = 1
+
+
+class IncompleteError(RunError):
+    """Part of the work failed. `result` shows the rest."""
+
+    def __init__(self, message: str, result: str = "") -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class Interrupted(UserError):

@@ -1,6 +1,7 @@
 """Writes that a crash or a full disk cannot leave half done, and versioned JSON."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -91,6 +92,11 @@ def parse_versioned(text: bytes, name: str, newest_format: int) -> dict[str, Any
 
 def read_versioned(path: Path, newest_format: int) -> dict[str, Any]:
     return parse_versioned(path.read_bytes(), str(path), newest_format)
+
+
+def digest(content: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def checksum(path: Path) -> int:

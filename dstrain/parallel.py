@@ -41,3 +41,9 @@ def map_in_order(
             yield pending.popleft().result()
     finally:
         pool.shutdown(kill_workers=bool(pending))
+
+
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with loky.ProcessPoolExecutor(1) as pool:
+        result: Result = pool.submit(function, *arguments).result()
+    return result

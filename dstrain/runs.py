@@ -30,7 +30,7 @@ class RunFolder:
         return self.path / f"{name}.json"
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """One of the JSON files `run`, `usage`, `summary` and `slurm`, if it exists."""
+        """One of the JSON files, such as `run`, `usage` or `summary`, if it exists."""
         path = self._file(name)
         return read_versioned(path, FORMAT) if path.exists() else None
 
@@ -41,7 +41,7 @@ class RunFolder:
         self._file(name).unlink(missing_ok=True)
 
     def is_tracked(self) -> bool:
-        record = self.read("run")
+        record = self.read("run") if self.metrics_file.exists() else None
         return bool(record and record["recipe"]["tracking"]["mlflow"])
 
     def status(self) -> str:
@@ -59,7 +59,12 @@ class RunFolder:
 
     def refuse_foreign(self) -> None:
         if self.path.exists() and not self._file("run").exists():
-            ours = {LOCK_NAME, staging_path(self._file("run")).name, self._file("slurm").name}
+            ours = {
+                LOCK_NAME,
+                staging_path(self._file("run")).name,
+                "slurm.json",
+                "unsupported.json",
+            }
             # A job's log may be redirected into its folder before the job starts.
             foreign = (
                 entry
@@ -98,19 +103,16 @@ class RunFolder:
             return [json.loads(line) for line in text.splitlines()], offset + len(text + newline)
         return [], offset
 
+    def read_validations(self) -> list[dict[str, Any]]:
+        """Without parsing the training lines, of which a long run has many."""
+        with suppress(FileNotFoundError), self.metrics_file.open("rb") as stream:
+            return [
+                json.loads(line) for line in stream if b'"dev_' in line and line.endswith(b"\n")
+            ]
+        return []
+
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines of steps that a resumed run will take again."""
         lines = [json.dumps(line) + "\n" for line in self.read_metrics()[0] if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
-
-
-def find_runs(folder: Path) -> list[RunFolder]:
-    """The run in `folder`, or those below it."""
-    runs = []
-    for parent, children, files in os.walk(folder):
-        children[:] = sorted(name for name in children if not name.startswith("."))
-        if "run.json" in files and "metrics.jsonl" in files:
-            runs.append(RunFolder(parent))
-            children.clear()
-    return runs

@@ -103,7 +103,9 @@ class Cluster:
             self._ip("netns", "add", self.namespace(node))
             cleanup.callback(self._ip, "netns", "delete", self.namespace(node))
         first, second = map(self.namespace, ADDRESSES)
-        self._ip("-n", first, "link", "add", "wire", "type", "veth", "peer", "wire", "netns", second)
+        self._ip(
+            "-n", first, "link", "add", "wire", "type", "veth", "peer", "wire", "netns", second
+        )
         for node, address in ADDRESSES.items():
             self._ip("-n", self.namespace(node), "address", "add", f"{address}/24", "dev", "wire")
             for link in ("lo", "wire"):

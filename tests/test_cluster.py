@@ -144,7 +144,7 @@ def test_a_site_file_means_what_its_user_wrote(tmp_path):
 
 
 def test_a_dry_run_prints_a_script_in_which_text_stays_text(data, tmp_path, capfd):
-    out = tmp_path / "a'b \"$(touch x)\" #%j\nEND\n"
+    out = tmp_path / 'a\'b "$(touch x)" #%j\nEND\n'
     site = site_file(tmp_path, gpus_per_node=4, gpu_type="a100", price_per_device_hour=2)
     arguments = train_arguments(data, out, {"tracking.experiment": "`id`;"}, "--slurm", str(site))
     assert main([*arguments, "--dry-run"]) == 0

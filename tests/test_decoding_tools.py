@@ -93,7 +93,9 @@ def test_the_last_checkpoints_can_be_averaged_too(data, tmp_path):
     assert distance(load_file(tmp_path / "one" / "model.safetensors"), best_weights(run)) == 0
 
 
-def test_models_that_do_not_match_are_refused(data, trained, weak, other_vocabulary, tmp_path, capfd):
+def test_models_that_do_not_match_are_refused(
+    data, trained, weak, other_vocabulary, tmp_path, capfd
+):
     out = ["--out", tmp_path / "mean"]
     assert "model.width (64 and 32)" in refusal(capfd, "average", trained, weak, *out)
     assert "kept its best 3" in refusal(capfd, "average", weak, "--best", 4, *out)

@@ -2,13 +2,10 @@
 
 import ast
 import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-import pytest
-from support import ROOT, refusal, run_cli, summary, train_arguments
+from support import ROOT, refusal, run_cli, summary
 
 from dstrain.config.recipe import flatten
 from dstrain.config.schema import Recipe
@@ -16,6 +13,7 @@ from dstrain.config.schema import Recipe
 # Imports point down this list only.
 LAYERS = [
     "cli",
+    "studies",
     "workflows",
     "cluster",
     "training",
@@ -30,11 +28,12 @@ LAYERS = [
 SOLE_IMPORTERS = {
     "deepspeed": "training", "mlflow": "tracking", "sacrebleu": "evaluation", "webdataset": "data",
     "sentencepiece": "data", "mwparserfromhell": "corpus", "argparse": "cli",
+    "matplotlib": "studies",
 }  # fmt: skip
 
 
 def test_the_wheel_holds_the_shipped_files_and_runs_the_demo(installed, tmp_path):
-    for folder in ("dstrain/recipes", "ds_configs", "slurm"):
+    for folder in ("dstrain/recipes", "dstrain/study_files", "ds_configs", "slurm"):
         assert set(os.listdir(installed / "dstrain" / Path(folder).name)) == set(
             os.listdir(ROOT / folder)
         )

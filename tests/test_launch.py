@@ -25,8 +25,8 @@ from support import (
     wait_until,
 )
 
-from dstrain.data.prepared import PreparedCorpus
 from dstrain.cluster.joining import refuse_shared_gpus
+from dstrain.data.prepared import PreparedCorpus
 from dstrain.errors import UserError
 from dstrain.seeds import Purpose
 

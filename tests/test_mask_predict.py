@@ -1,5 +1,7 @@
 """Mask-Predict: its two equations, its masks and its decoding."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -242,7 +244,7 @@ def test_batched_decoding_follows_the_paper(data, iterations, first):
     for number, length in enumerate(lengths):
         score, tokens = one_candidate(model, sources.to_lists()[number // 2], length, iterations)
         assert found[number // 2][number % 2] == (pytest.approx(score, abs=1e-4), tokens)
-    for before, after in zip(trace, trace[1:], strict=False):
+    for before, after in itertools.pairwise(trace):
         kept = ~before.remasked
         assert torch.equal(before.tokens[kept], after.tokens[kept])
         assert torch.equal(before.log_probabilities[kept], after.log_probabilities[kept])

@@ -141,9 +141,9 @@ def test_ribes_aligns_as_a_search_of_every_context_does(output, reference):
         for size in range(len(output)):
             for start in (word - size, word):
                 ngram = output[start : start + size + 1] if start >= 0 else ""
-                if len(ngram) > size and len(starts(output, ngram)) == 1:
-                    if len(found := starts(reference, ngram)) == 1:
-                        return [found[0] + word - start]
+                found = starts(reference, ngram)
+                if len(ngram) > size and len(starts(output, ngram)) == len(found) == 1:
+                    return [found[0] + word - start]
         return []
 
     assert align(output, reference) == [at for word in range(len(output)) for at in place(word)]
@@ -154,7 +154,9 @@ def test_resampling_starts_from_sacrebleus_score(pairs, wat):
     outputs, references = ([" ".join(side) for side in each] for each in zip(*pairs, strict=True))
     (result,), tables = Scorer("en", wat=wat).score([outputs], references)
     expected = sacrebleu.corpus_bleu(outputs, [references], "none" if wat else "exp").score
-    assert [result["bleu"], resampled_bleu([tables], not wat)[0, 0]] == pytest.approx([expected] * 2)
+    assert [result["bleu"], resampled_bleu([tables], not wat)[0, 0]] == pytest.approx(
+        [expected] * 2
+    )
 
 
 def test_intervals_agree_with_sacrebleu_and_chance_is_seldom_significant(text):

@@ -16,6 +16,31 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
+def _words(parser: _Parser, name: str, shipped: str) -> None:
+    purpose = f"{shipped}, or a YAML file; then any recipe keys"
+    parser.add_argument("words", nargs="+", metavar=f"{name} [key=value ...]", help=purpose)
+
+
+def _corpus(parser: _Parser) -> Callable[..., Any]:
+    add = parser.add_argument_group(
+        "corpus",
+        "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz) or one .tsv file, source first.",
+    ).add_argument
+    add("--src", metavar="LANG", help="source language, such as zh")
+    add("--tgt", metavar="LANG", help="target language, such as ja")
+    add("--train", nargs="+", action="extend", metavar="P")
+    for split in ("dev", "devtest", "test"):
+        add(f"--{split}", action="append", metavar="P")
+    add("--aspec", metavar="DIR", help="the ASPEC-JC or ASPEC-JE folder, in place of the above")
+    add("--mono", action="append", metavar="LANG=PATH", help="a Wikipedia dump or plain text")
+    return add
+
+
+def _ds_config(parser: _Parser) -> None:
+    purpose = "such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)"
+    parser.add_argument("--ds-config", metavar="NAME|FILE", help=purpose)
+
+
 def _nproc(parser: _Parser) -> None:
     parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
 
@@ -61,20 +86,11 @@ def _demo(parser: _Parser) -> None:
 
 def _prepare(parser: _Parser) -> None:
     parser.add_argument("--out", required=True, metavar="DATA", help="the folder to write")
-    parser.add_argument("--src", metavar="LANG", help="source language, such as zh")
-    parser.add_argument("--tgt", metavar="LANG", help="target language, such as ja")
     parser.add_argument(
         "--seed", type=int, metavar="N", help="of the shuffle and the sample (default: 1)"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace another corpus in DATA")
-    add = parser.add_argument_group(
-        "corpus",
-        "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz) or one .tsv file, source first.",
-    ).add_argument
-    add("--train", nargs="+", action="extend", metavar="P")
-    for split in ("dev", "devtest", "test"):
-        add(f"--{split}", action="append", metavar="P")
-    add("--aspec", metavar="DIR", help="the ASPEC-JC or ASPEC-JE folder, in place of the above")
+    add = _corpus(parser)
     add(
         "--aspec-pairs",
         type=int,
@@ -82,12 +98,6 @@ def _prepare(parser: _Parser) -> None:
         help="read only the first N training pairs; JE's last are its noisiest",
     )
     add = parser.add_argument_group("monolingual text, for pretraining").add_argument
-    add(
-        "--mono",
-        action="append",
-        metavar="LANG=PATH",
-        help="a Wikipedia dump or plain text; a file or a folder",
-    )
     add("--mono-sample", type=int, metavar="N", help="keep N random sentences per language")
     add(
         "--mono-add-train",
@@ -128,12 +138,7 @@ def _extract(parser: _Parser) -> None:
 
 
 def _train(parser: _Parser) -> None:
-    parser.add_argument(
-        "words",
-        nargs="+",
-        metavar="RECIPE [key=value ...]",
-        help="a shipped recipe, such as translate-tiny, or a YAML file; then any settings",
-    )
+    _words(parser, "RECIPE", "a shipped recipe, such as translate-tiny")
     parser.add_argument(
         "--data",
         required=True,
@@ -143,11 +148,7 @@ def _train(parser: _Parser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="RUN", help="the run folder; the same command resumes it"
     )
-    parser.add_argument(
-        "--ds-config",
-        metavar="NAME|FILE",
-        help="such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
-    )
+    _ds_config(parser)
     _nproc(parser)
     _slurm(parser)
     add = parser.add_argument_group("starting from trained weights").add_argument
@@ -185,6 +186,7 @@ def _evaluate(parser: _Parser) -> None:
     add = parser.add_argument
     add("--data", required=True, help="a prepared corpus")
     add("--split", action="append", help="dev, devtest or test (default: all that it has)")
+    add("--name", help="of its folder in RUN/evaluations (default: a digest of the settings)")
     add("--send-text", action="store_true", help="send the translations to an MLflow server too")
     _json(parser)
     _search(parser)
@@ -222,6 +224,45 @@ def _mirror(parser: _Parser) -> None:
     parser.add_argument("--watch", action="store_true", help="keep sending until stopped")
 
 
+def _study(parser: _Parser) -> None:
+    _words(parser, "STUDY", "a shipped study, such as nakazawa-tiny")
+    add = parser.add_argument
+    add("--out", required=True, metavar="DIR", help="the same command runs only what is missing")
+    add("--send-text", action="store_true", help="send sample translations to an MLflow server too")
+    _slurm(parser)
+    _corpus(parser)
+    _scoring(parser)
+
+
+def _study_folder(parser: _Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="the study's --out")
+
+
+def _report(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("folders", nargs="+", metavar="DIR", help="studies, runs, or folders above them")
+    add("--out", metavar="DIR", help="where to write (default: DIR if it is one, else here)")
+    add("--target-bleu", type=float, metavar="B", help="default: the first system's best dev BLEU")
+    add("--check", action="store_true", help="exit with 1 if a study is not complete")
+
+
+def _plan(parser: _Parser) -> None:
+    _words(parser, "RECIPE|STUDY", "a shipped recipe or study")
+    add = parser.add_argument
+    add("--data", action="append", help="for a recipe: a prepared corpus")
+    add("--out", metavar="DIR", help="for a study: its folder, where its data is prepared")
+    add("--devices", type=_numbers, metavar="N,N", help="default: 1,2,4,8")
+    add("--bandwidth", type=float, metavar="GB/S", help="of an all-reduce, as `doctor` measures it")
+    add("--seconds", type=float, metavar="S", help="of steps in each trial (default: 15)")
+    _ds_config(parser)
+    _json(parser)
+    _corpus(parser)
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
 _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "demo": ("run the whole pipeline on a small synthetic corpus", _demo),
     "prepare": ("turn text into a vocabulary and shuffled shards", _prepare),
@@ -234,6 +275,11 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "score-pairs": ("give a model's score for each given translation", _score_pairs),
     "average": ("make one model from the mean of several", _average),
     "distil": ("write a teacher's translations, or back-translations, as a corpus", _distil),
+    "study": ("train and compare several systems, here or on Slurm", _study),
+    "status": ("show how far a study's stages have come", _study_folder),
+    "cancel": ("stop a study", _study_folder),
+    "report": ("compare runs, or a study's systems, in tables and plots", _report),
+    "plan": ("estimate memory, hours and cost from a short trial", _plan),
     "doctor": ("check and measure the ranks of a job", _doctor),
     "mirror": ("copy run folders to MLflow", _mirror),
 }

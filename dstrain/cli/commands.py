@@ -35,13 +35,17 @@ def demo(options: Options) -> None:
 def prepare(options: Options) -> None:
     from dstrain.workflows.preparation.summary import summarise
 
+    _print_lines([summarise(dstrain.prepare(**_with_mono(options)))])
+
+
+def _with_mono(options: Options) -> Options:
     mono: dict[str, list[str]] = {}
-    for argument in options.pop("mono", []):
+    for argument in options.get("mono", []):
         language, _, path = argument.partition("=")
         if not path:
             raise UserError(f"--mono {argument} names no language. Write --mono LANG=PATH.")
         mono.setdefault(language, []).append(os.path.expanduser(path))
-    _print_lines([summarise(dstrain.prepare(mono=mono, **options))])
+    return options | {"mono": mono}
 
 
 def show(options: Options) -> None:
@@ -63,16 +67,23 @@ def extract(options: Options) -> None:
     )
 
 
-def train(options: Options) -> None:
+def _take_words(options: Options, example: str) -> str:
+    """The name among the command's words. The rest become the option `overrides`."""
     from dstrain.config.recipe import parse_overrides
-    from dstrain.tracking.address import how_to_follow
 
     words = options.pop("words")
-    recipes = [word for word in words if not re.match(r"[\w.-]+=", word) or os.path.isfile(word)]
-    if not recipes:
-        raise UserError("Name a recipe, such as translate-tiny, or a YAML file.")
-    words.remove(recipes[0])
-    summary = dstrain.train(recipes[0], overrides=parse_overrides(words), **options)
+    names = [word for word in words if not re.match(r"[\w.-]+=", word) or os.path.isfile(word)]
+    if not names:
+        raise UserError(f"Name {example}, or a YAML file.")
+    words.remove(names[0])
+    options["overrides"] = parse_overrides(words)
+    return str(names[0])
+
+
+def train(options: Options) -> None:
+    from dstrain.tracking.address import how_to_follow
+
+    summary = dstrain.train(_take_words(options, "a recipe, such as translate-tiny"), **options)
     if "script" in summary:
         _print_lines([summary["script"]])
     elif _is_first_rank():
@@ -153,4 +164,48 @@ def doctor(options: Options) -> None:
 def mirror(options: Options) -> None:
     from dstrain.tracking.address import how_to_open
 
-    _print_lines([f"Runs in MLflow: {dstrain.mirror(**options)}. To see them: {how_to_open()}"])
+    _print_lines(
+        [f"Runs and studies in MLflow: {dstrain.mirror(**options)}. To see them: {how_to_open()}"]
+    )
+
+
+def study(options: Options) -> None:
+    name = _take_words(options, "a study, such as nakazawa-tiny")
+    result = dstrain.study(name, **_with_mono(options))
+    if "table" in result:
+        _print_lines([result["table"]])
+    else:
+        _print_stages(result["stages"])
+        _print_lines(f"\n{script}" for script in result.get("scripts", []))
+
+
+def _print_stages(stages: list[dict[str, str]]) -> None:
+    from tabulate import tabulate
+
+    from dstrain.messages import printable
+
+    rows = [{key: printable(text) for key, text in stage.items()} for stage in stages]
+    _print_lines([tabulate(rows, "keys", disable_numparse=True)])
+
+
+def status(options: Options) -> None:
+    _print_stages(
+        [{key: row[key] for key in row if key != "after"} for row in dstrain.status(**options)]
+    )
+
+
+def cancel(options: Options) -> None:
+    dstrain.cancel(**options)
+    status(options)
+
+
+def report(options: Options) -> None:
+    _print_lines([dstrain.report(**options)["table"]])
+
+
+def plan(options: Options) -> None:
+    from dstrain.cli.plans import plan_text
+
+    as_json, name = options.pop("json", False), _take_words(options, "a recipe or a study")
+    result = dstrain.plan(name, **_with_mono(options))
+    _print_lines([json.dumps(result, indent=2) if as_json else plan_text(result)])

@@ -6,10 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from dstrain.cli.arguments import parse
+from dstrain.cluster.child import obey_parent
 from dstrain.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    obey_parent()
     status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
     if is_shared and "dstrain.cluster.joining" in sys.modules:
         from dstrain.cluster.joining import leave_ranks
@@ -35,6 +37,8 @@ def _run(arguments: Sequence[str]) -> tuple[int, bool]:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT, False
     except (UserError, OSError) as error:
+        if result := getattr(error, "result", ""):
+            print(result, flush=True)
         if not getattr(error, "is_reported_elsewhere", False):
             print(f"dstrain: {_describe(error)}", file=sys.stderr)
         status = getattr(error, "exit_status", UserError.exit_status)

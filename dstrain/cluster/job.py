@@ -9,7 +9,6 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from dstrain.cluster import slurm
-from dstrain.cluster.local import exit_with_parent
 from dstrain.cluster.signals import Signals, on_stop_signals
 from dstrain.errors import Interrupted, RunError, UserError
 from dstrain.messages import log
@@ -35,7 +34,6 @@ def starts_ranks(nproc: int | None) -> bool:
 @contextmanager
 def as_rank() -> Iterator[tuple["Ranks", Signals]]:
     """Join the job, watch it for hangs, and requeue it if a warning interrupts the block."""
-    exit_with_parent()
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
     signals, stall_seconds = Signals(), seconds_from(STALL_SECONDS, 300)

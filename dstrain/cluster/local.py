@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ import psutil
 
 from dstrain.cluster.signals import on_stop_signals, signals_held
 from dstrain.errors import RanksFailed
-from dstrain.variables import STARTED_AT, STORE_FILE
+from dstrain.variables import ENDS_WITH_PARENT, STARTED_AT, STORE_FILE
 
 _LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch.distributed.run"}
 # Once a rank has failed, the others get this long to say why and leave.
@@ -31,6 +30,7 @@ def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = N
         Path(folder, "stdout").open("w+", encoding="utf-8") as printed,
     ):
         shared = {
+            ENDS_WITH_PARENT: "1",
             "WORLD_SIZE": str(count),
             STORE_FILE: str(Path(folder) / "store"),
             STARTED_AT: repr(started_at or time.time()),
@@ -74,17 +74,6 @@ def _first_failure(ranks: list[subprocess.Popen[bytes]]) -> int:
         if None not in statuses or time.monotonic() > deadline:
             return failure
         time.sleep(0.05)
-
-
-def exit_with_parent() -> None:
-    """In a rank that `run_ranks` started: if that process is killed, its pipe closes."""
-
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    if STORE_FILE in os.environ:
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def launcher_seconds() -> float:

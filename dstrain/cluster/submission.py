@@ -74,9 +74,12 @@ class Submission:
         """Have Slurm itself refuse a wrong partition, account or size."""
         slurm_command("sbatch", "--test-only", *self.flags, text=self.script)
 
-    def submit(self, after: Sequence[str] = (), is_held: bool = False) -> str:
+    def submit(
+        self, after: Sequence[str] = (), is_held: bool = False, however_they_end: bool = False
+    ) -> str:
         """Returns the job's id. It starts once the jobs `after` have succeeded, or never."""
-        waits = [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
+        condition = "afterany" if however_they_end else "afterok"
+        waits = [f"--dependency={condition}:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
         flags = ["--parsable", *self.flags, *(waits if after else []), *["--hold"] * is_held]
         return slurm_command("sbatch", *flags, text=self.script).strip().partition(";")[0]
 

@@ -167,10 +167,14 @@ class Recipe(Settings):
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
 
+    @property
+    def reads_mono(self) -> bool:
+        return self.objective.name in ("mlm", "clm")
+
     @model_validator(mode="after")
     def _model_suits_objective(self) -> Self:
         name, model = self.objective.name, self.model
-        is_monolingual = name in ("mlm", "clm")
+        is_monolingual = self.reads_mono
         is_parallel = name == "mask-predict"
         translates = is_parallel or name == "translation"
         needs = {

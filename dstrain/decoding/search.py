@@ -72,7 +72,7 @@ class Search:
 
 def only_for_mask_predict(option: str) -> UserError:
     return UserError(
-        f"{_flag(option)} applies to Mask-Predict models, and this one is autoregressive. Remove it."
+        f"{_flag(option)} applies to Mask-Predict models; this one is autoregressive. Remove it."
     )
 
 

@@ -5,6 +5,7 @@ import re
 import torch
 from torch import Tensor
 
+from dstrain.config.schema import ModelSettings
 from dstrain.errors import UserError
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.model.transformer import Transformer
@@ -26,19 +27,21 @@ _MUST_MATCH = (
 )
 
 
-def check_parent(parent: ModelConfig, child: ModelConfig, stack: str, name: str) -> None:
-    """Refuse a parent whose weights would be wrong in the child's `stack`."""
-    has_tables = child.model.positions == "learned" or (
-        child.model.length_head and parent.model.length_head
-    )
+def check_settings(parent: ModelSettings, child: ModelSettings, name: str) -> None:
+    has_tables = child.positions == "learned" or (child.length_head and parent.length_head)
     keys = _MUST_MATCH + ("max_positions",) * has_tables
-    theirs, ours = parent.model.model_dump(), child.model.model_dump()
+    theirs, ours = parent.model_dump(), child.model_dump()
     if differing := [
         f"model.{key}={theirs[key]}, not {ours[key]}" for key in keys if theirs[key] != ours[key]
     ]:
         raise UserError(
             f"{name} has {'; '.join(differing)}. Use a recipe that matches it, or set those keys."
         )
+
+
+def check_parent(parent: ModelConfig, child: ModelConfig, stack: str, name: str) -> None:
+    """Refuse a parent whose weights would be wrong in the child's `stack`."""
+    check_settings(parent.model, child.model, name)
     side = -1 if stack == "decoder" else 0
     language = child.languages[side]
     if (

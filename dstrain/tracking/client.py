@@ -37,6 +37,7 @@ class Client:
         for name, value in _MLFLOW_DEFAULTS.items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
+        from mlflow.entities import ViewType
 
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.ERROR)
@@ -50,6 +51,12 @@ class Client:
                     with staged(database) as staging:
                         MlflowClient(f"{SQLITE}{staging}")
         self.mlflow: Any = MlflowClient(uri)
+        # A database that was deleted and made again is another store.
+        born = [
+            each.creation_time
+            for each in self.mlflow.search_experiments(ViewType.ALL, 1, None, ["creation_time"])
+        ]
+        self.store = [uri.rpartition("@")[2], born]
 
     def keep_database(self) -> None:
         """One machine at a time may write to SQLite, whose locks a shared file system may drop."""

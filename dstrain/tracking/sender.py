@@ -3,11 +3,16 @@
 What has been sent is noted on the MLflow run itself, so any later sender sends what was missed.
 """
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from dstrain.config.recipe import flatten
+from dstrain.files import digest
 from dstrain.runs import RunFolder
-from dstrain.tracking.client import Client
+from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
 _SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
 _EVALUATION_TAG = "dstrain.last_evaluation_time"
@@ -19,20 +24,31 @@ class Sender:
         self.run: Any = None
         self._start: object = None
 
-    def send(self, client: Client) -> None:
+    def send(self, client: Client, tags: Mapping[str, str] | None = None) -> None:
+        folder = self.folder
         # Read first: whatever was written before a run ended is then sent before its status.
-        status, start = self.folder.status(), self.folder.start_mark()
-        if start != self._start:
-            self._open(client)
-            self._start = start
+        status, start = folder.status(), folder.start_mark()
+        evaluations = folder.read_evaluations()
+        times = [evaluation["time"] for evaluation in evaluations.values()]
+        mark = digest(
+            [client.store, status, start, folder.metrics_file.stat().st_size, times, tags]
+        )
+        if (folder.read("mlflow") or {}).get("sent") == mark:
+            return
+        if (start, tags) != self._start:
+            self._open(client, tags or {})
+            self._start = start, tags
         self._send_lines(client)
-        self._send_evaluations(client)
-        if status != self._status or (status == "FINISHED" and not self._has_summary):
+        self._send_evaluations(client, evaluations)
+        if status == "FINISHED":
             self._send_summary(client)
+        if status != self._status:
             client.set_status(self.run, status)
             self._status = status
+        with FileLock(folder.path / MLFLOW_LOCK_NAME):
+            folder.write("mlflow", {"sent": mark})
 
-    def _open(self, client: Client) -> None:
+    def _open(self, client: Client, extra_tags: Mapping[str, str]) -> None:
         record, path = self.folder.read("run"), self.folder.path
         assert record is not None
         experiment = record["recipe"]["tracking"]["experiment"]
@@ -40,10 +56,10 @@ class Sender:
         tags = self.run.data.tags
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))
-        self._offset, self._status, self._has_summary = 0, self.run.info.status, False
+        self._offset, self._status = 0, self.run.info.status
         keys = ("recipe_name", "data", "engine", "hardware", "code")
         described = {key: record[key] for key in keys} | {"init": record["parents"]["paths"]}
-        tags = {"dstrain.folder": path}
+        tags = {"dstrain.folder": path, **extra_tags}
         if "commit" in record["code"]:
             tags["mlflow.source.git.commit"] = record["code"]["commit"]
         client.log(self.run, [], flatten(record["recipe"] | described), tags)
@@ -72,10 +88,9 @@ class Sender:
                 if name not in ("format", "time")
             ]
             client.log(self.run, metrics, {}, {})
-            self._has_summary = True
 
-    def _send_evaluations(self, client: Client) -> None:
-        for folder, evaluation in self.folder.read_evaluations().items():
+    def _send_evaluations(self, client: Client, evaluations: Mapping[Path, dict[str, Any]]) -> None:
+        for folder, evaluation in evaluations.items():
             moment, step = evaluation["time"], evaluation["model"]["step"] or 0
             if moment <= self._last_evaluation:
                 continue

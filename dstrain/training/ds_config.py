@@ -4,6 +4,7 @@ The file decides how an update is computed: stage, offload, precision, buckets. 
 what the update is, so that every file gives the same model.
 """
 
+import os
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,8 +14,9 @@ import hjson
 import torch
 
 from dstrain.config.shipped import find_file
-from dstrain.errors import UserError
+from dstrain.errors import UnsupportedError, UserError
 from dstrain.hardware import DTYPES, has_native_bf16, has_native_fp16
+from dstrain.variables import NATIVE_ONLY
 
 _RECIPE_KEYS = {
     "optimizer": "optimizer.*",
@@ -95,6 +97,13 @@ def load_engine_settings(name: str | Path | None, device: torch.device | None) -
         _correct_reduction(config, corrections)
     except (AttributeError, TypeError) as error:
         raise UserError(f"{path}: a section or value has the wrong type ({error}).") from error
+    # Emulation suits a test, but would make a study's timings meaningless and its hours many.
+    if (
+        precision == "bf16"
+        and NATIVE_ONLY in os.environ
+        and not _fast_half_precisions(device)["bf16"]
+    ):
+        raise UnsupportedError(f"{path.name} asks for bf16, which this device can only emulate.")
     return EngineSettings(path.stem, config, zero.get("stage", 0), precision, offload, corrections)
 
 
@@ -198,8 +207,8 @@ def _correct_precision(
         return "fp32"
     (precision,) = native
     if precision == "fp16" and device is not None and not has_native_fp16(device):
-        raise UserError(
-            f"{path} asks for fp16, which this device lacks. Use an fp32 or bf16 config."
+        raise UnsupportedError(
+            f"{path.name} asks for fp16, which this device lacks. Use an fp32 or bf16 config."
         )
     if zero.get("stage", 0) == 0:
         zero["stage"] = 1

@@ -66,21 +66,24 @@ class Trainer:
         with self._progress_line, ExitStack() as cleanup:
             cleanup.callback(self._writer.wait, _LAST_WRITE_SECONDS)
             with self.ranks.progress.unhurried():
-                reason = self._take_step()
+                reason = self.take_step()
             while reason is None:
-                reason = self._take_step()
-            if reason != INTERRUPTED:
-                self._log()
-                if self.state.validated_step != self.state.step:
-                    self._validate()
-                if self.recipe.average.final:
-                    self._try_average(self.recipe.average.final)
-            self._save()
-            with self.clock.timing("flush"):
-                self._writer.finish()
+                reason = self.take_step()
+            self.conclude(validates=reason != INTERRUPTED)
         return reason
 
-    def _take_step(self) -> str | None:
+    def conclude(self, validates: bool = True) -> None:
+        if validates:
+            self._log()
+            if self.state.validated_step != self.state.step:
+                self._validate()
+            if self.recipe.average.final:
+                self._try_average(self.recipe.average.final)
+        self._save()
+        with self.clock.timing("flush"):
+            self._writer.finish()
+
+    def take_step(self) -> str | None:
         state, recipe = self.state, self.recipe
         if 0 < recipe.valid.patience <= state.validations_since_best:
             return "patience"

@@ -1,6 +1,7 @@
 """Choosing a micro-batch that fits, before step 1: a CPU gives no error to catch later."""
 
 from contextlib import closing
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from dstrain.config.schema import TrainSettings
 from dstrain.data.packing import RowShape
 from dstrain.distributed import Ranks
-from dstrain.errors import UserError
+from dstrain.errors import UnsupportedError
 from dstrain.hardware import free_memory
 from dstrain.messages import log
 from dstrain.objectives.base import Objective
@@ -20,7 +21,9 @@ from dstrain.training.task import Task
 # Covers gradients of activations, rows with longer sentences, and the allocator's gaps.
 _ACTIVATION_MARGIN = 2.0
 # On a CPU, larger micro-batches take more memory and gain no speed.
-_CPU_MICRO_BATCH_TOKENS = 8192
+CPU_MICRO_BATCH_TOKENS = 8192
+# Below this, a rank on a CPU or a GPU spends more on an update's fixed costs than on its tokens.
+_BUSY_TOKENS = {False: 512, True: 4096}
 
 
 def row_activation_bytes(task: Task, objective: Objective, shape: RowShape) -> int:
@@ -41,17 +44,47 @@ def row_activation_bytes(task: Task, objective: Objective, shape: RowShape) -> i
     )
 
 
-def rows_per_micro_batch(
+@dataclass(frozen=True)
+class Room:
+    """Bytes that are free, that a step needs at any size, and that each of its rows needs."""
+
+    free: float
+    fixed: float
+    row_bytes: float
+    wanted_rows: int
+
+    def largest_rows(self, more_state: float = 0) -> int:
+        return int((self.free - self.fixed - more_state) // (_ACTIVATION_MARGIN * self.row_bytes))
+
+    def rows_per_micro_batch(self) -> int:
+        fitting = self.largest_rows()
+        if fitting < 1:
+            needed = self.fixed + _ACTIVATION_MARGIN * self.row_bytes
+            raise UnsupportedError(
+                f"One row needs about {needed / 1e9:.1f} GB, but {self.free / 1e9:.1f} GB is "
+                "free. Use train.activation_checkpointing=true, a higher ZeRO stage on more "
+                "ranks, or a smaller model."
+            )
+        if fitting < self.wanted_rows:
+            log.info(
+                "A micro-batch of %d rows does not fit in memory; using %d, for the same update.",
+                self.wanted_rows,
+                fitting,
+            )
+        return min(self.wanted_rows, fitting)
+
+
+def measure_room(
     objective: Objective,
     row_bytes: int,
     shape: RowShape,
     train: TrainSettings,
     engine: EngineSettings,
     ranks: Ranks,
-) -> int:
+) -> Room:
     """Call once the engine and its optimiser state exist, so that free memory shows them."""
     model = objective.model.settings
-    cost = _ACTIVATION_MARGIN * row_bytes * engine.dtype.itemsize / 4
+    cost = row_bytes * engine.dtype.itemsize / 4
     if train.activation_checkpointing:
         # One layer's activations at a time, and each layer's input, which is under a tenth of them.
         cost *= min(1.0, 2 / (model.encoder_layers + model.decoder_layers) + 0.1)
@@ -67,25 +100,24 @@ def rows_per_micro_batch(
         * min(chunk_rows(vocabulary_size, ranks.device), shape.rows * shape.widths[-1])
     )
     free = min(ranks.gather(free_memory(ranks.device, ranks.on_this_machine)))
-    fitting = int((free - fixed) // cost)
-
     tokens = train.micro_batch_tokens or (
-        _CPU_MICRO_BATCH_TOKENS if ranks.device.type == "cpu" else None
+        CPU_MICRO_BATCH_TOKENS if ranks.device.type == "cpu" else None
     )
     wanted = -(-shape.rows // ranks.size)
     if tokens:
         wanted = min(wanted, max(1, round(tokens / sum(shape.widths))))
-    with ranks.together():
-        if fitting < 1:
-            raise UserError(
-                f"One row needs about {(fixed + cost) / 1e9:.1f} GB, but {free / 1e9:.1f} GB is "
-                "free. Use train.activation_checkpointing=true, a higher ZeRO stage on more "
-                "ranks, or a smaller model."
-            )
-    if fitting < wanted:
-        log.info(
-            "A micro-batch of %d rows does not fit in memory; using %d. The update is the same.",
-            wanted,
-            fitting,
-        )
-    return min(wanted, fitting)
+    return Room(free, fixed, cost, wanted)
+
+
+def too_few_tokens(rows: int, tokens: int, devices: int, is_gpu: bool) -> str | None:
+    """Why an update of this size gains little from this many devices, if so."""
+    if devices > rows:
+        problem = f"{devices - rows} of {devices} ranks have no row to work on"
+    elif devices > 1 and tokens / devices < _BUSY_TOKENS[is_gpu]:
+        problem = f"Each of {devices} ranks gets only {tokens // devices:,} tokens an update"
+    else:
+        return None
+    return (
+        f"{problem}, so fewer would be about as fast. Raise train.tokens_per_update, or run "
+        "several jobs side by side."
+    )

@@ -1,13 +1,14 @@
 """One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
 from dstrain.distributed import Ranks
-from dstrain.errors import Interrupted
+from dstrain.errors import Interrupted, UnsupportedError
 from dstrain.hardware import device_name, keep_freed_memory, matmul_rate
 from dstrain.messages import log
 from dstrain.model.initialisation import initialise
@@ -24,7 +25,7 @@ from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
 from dstrain.training.loop import INTERRUPTED, ShouldStop, Trainer
-from dstrain.training.memory import row_activation_bytes, rows_per_micro_batch
+from dstrain.training.memory import Room, measure_room, row_activation_bytes, too_few_tokens
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
 from dstrain.training.request import Request
@@ -41,9 +42,11 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         with ranks.progress.unhurried():
             with ranks.together():
                 task, parents = request.plan()
-                settings = load_engine_settings(request.ds_config, ranks.device)
+                load_engine_settings(request.ds_config, None)
                 if ranks.is_first:
                     cleanup.enter_context(run.claimed())
+                    cleanup.enter_context(_noting_refusal(run))
+                settings = load_engine_settings(request.ds_config, ranks.device)
             with ranks.together():
                 described = request.describe(task, parents) | _describe(settings, ranks)
                 record, is_finished = continue_record(run, described)
@@ -55,7 +58,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 return run.read("summary") or {}
             checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
             start = checkpoint or parents
-            trainer = _assemble(task, settings, start, run, ranks, usage, should_stop)
+            trainer, _ = assemble(task, settings, start, run, ranks, usage, should_stop)
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
         with ranks.together():
@@ -86,7 +89,18 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         return run.read("summary") or {}
 
 
-def _assemble(
+@contextmanager
+def _noting_refusal(run: RunFolder) -> Iterator[None]:
+    """So that a study can tell a setting that the hardware cannot run from a failure."""
+    run.remove("unsupported")
+    try:
+        yield
+    except UnsupportedError as error:
+        run.write("unsupported", {"reason": str(error)})
+        raise
+
+
+def assemble(
     task: Task,
     settings: EngineSettings,
     start: Checkpoint | Parents,
@@ -94,7 +108,7 @@ def _assemble(
     ranks: Ranks,
     usage: Usage,
     should_stop: ShouldStop,
-) -> Trainer:
+) -> tuple[Trainer, Room]:
     recipe = task.recipe
     checkpoint = start if isinstance(start, Checkpoint) else None
     keep_freed_memory()
@@ -118,7 +132,9 @@ def _assemble(
         checkpoint.load_optimizer_state(engine)
         engine.optimizer.applied_steps = state.step - state.skipped_steps
         engine.loss_scaler_state = state.loss_scaler
-    rows = rows_per_micro_batch(objective, row_bytes, shape, recipe.train, settings, ranks)
+    room = measure_room(objective, row_bytes, shape, recipe.train, settings, ranks)
+    with ranks.together():
+        rows = room.rows_per_micro_batch()
     (ceiling,) = ranks.sum([matmul_rate(ranks.device, settings.dtype)])
     with ranks.together():
         validator = Validator(task, objective, shape, rows, ranks)
@@ -133,14 +149,14 @@ def _assemble(
         parameters / 1e6, ranks.size, device_name(ranks.device), settings.name, settings.stage,
         settings.precision, shape.rows, "+".join(map(str, shape.capacities)),
     )  # fmt: skip
-    if shape.rows < ranks.size:
-        log.warning(
-            "%d ranks have no row to work on. Raise train.tokens_per_update.",
-            ranks.size - shape.rows,
-        )
+    tokens, is_gpu = recipe.train.tokens_per_update, ranks.device.type == "cuda"
+    if warning := too_few_tokens(shape.rows, tokens, ranks.size, is_gpu):
+        log.warning(warning)
     if checkpoint:
         log.info("Resuming from step %d.", state.step)
-    return Trainer(task, run, ranks, engine, feed, validator, state, usage, meter, should_stop)
+    return Trainer(
+        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop
+    ), room
 
 
 def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One rank's part in `distil`. Each translated block is a file, so any ranks can resume."""
 
-import hashlib
 import json
 import time
 from collections import Counter
@@ -23,7 +22,7 @@ from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted, UserError
-from dstrain.files import staged
+from dstrain.files import digest, staged
 from dstrain.hardware import keep_freed_memory
 from dstrain.messages import log
 from dstrain.model.stored import find_model_folder, weights_checksum
@@ -68,8 +67,7 @@ class Distillation:
             "teachers": [weights_checksum(find_model_folder(Path(run))) for run in runs],
             "precision": precision,
         } | self._search.describe()
-        described = json.dumps(self._settings, sort_keys=True)
-        self._fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
+        self._fingerprint = digest(self._settings)
         limits = {name: manifest.settings[name] for name in ("max_length", "max_ratio")}
         self._filters, self._settings = Filters(**limits), self._settings | limits
 
@@ -82,7 +80,7 @@ class Distillation:
             )
         if self._split not in ("train", mono_split(translator.source_language)):
             raise UserError(
-                f"This model translates from {translator.source_language}, so --split must be train "
+                f"This model reads {translator.source_language}, so --split must be train "
                 f"or {mono_split(translator.source_language)}. Dev and test stay as they are."
             )
         self._corpus.check_sizes(self._split)

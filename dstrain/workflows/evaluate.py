@@ -1,7 +1,6 @@
 """`dstrain evaluate`: translate and score a corpus's held-out splits, and record it all."""
 
-import hashlib
-import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError
 from dstrain.evaluation.scores import Scorer
-from dstrain.files import Paths, as_list, exclusive, remove, staged, write_json
+from dstrain.files import Paths, as_list, digest, remove, staged, write_json
 from dstrain.hardware import device_name, keep_freed_memory
 from dstrain.messages import log
 from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
@@ -32,6 +32,7 @@ def evaluate(
     *,
     data: str | Path,
     split: str | Sequence[str] | None = None,
+    name: str | None = None,
     rerank: str | Path | None = None,
     device: str | None = None,
     precision: str = "fp32",
@@ -42,12 +43,14 @@ def evaluate(
     **search_options: Any,
 ) -> dict[str, Any]:
     """Returns the record, which is kept with the first run. Other options are those of `Search`."""
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UserError("--name may hold up to 100 letters, digits, dots and dashes.")
     paths, corpus = as_list(run), PreparedCorpus(data)
     translator = Translator.load(paths, device, precision=precision, rerank=rerank)
     search = Search(**search_options).for_model(translator.is_mask_predict)
     splits = _chosen_splits(corpus, list(map(str, as_list(split))), translator)
     scorer = Scorer(translator.target_language, tokenizer, segmenter, wat)
-    pairs = {name: _in_direction(corpus, name, translator) for name in splits}
+    pairs = {each: _in_direction(corpus, each, translator) for each in splits}
     # A segmenter that fails should do so before the translating.
     scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
 
@@ -62,15 +65,16 @@ def evaluate(
         },
         "search": search.describe() | {"precision": precision},
         "scoring": asdict(scorer),
-        "test_sets": {name: _digest(pairs[name]) for name in splits},
+        "test_sets": {each: digest(pairs[each]) for each in splits},
     }
-    folder = home.evaluations / _digest(record)[:8]
+    folder = home.evaluations / (name or digest(record))
+    home.evaluations.mkdir(exist_ok=True)
     keep_freed_memory()
-    with exclusive(home.evaluations), staged(folder) as staging:
+    with FileLock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
         record["splits"] = {
-            name: _evaluate_split(translator, search, scorer, *pairs[name], staging / name)
-            for name in splits
+            each: _evaluate_split(translator, search, scorer, *pairs[each], staging / each)
+            for each in splits
         }
         record |= {"data": corpus.location, "device": device_name(translator.device)}
         record |= {"format": FORMAT, "sends_text": send_text, "time": time.time()}
@@ -120,7 +124,3 @@ def _evaluate_split(
     np.save(prefix.with_suffix(".counts.npy"), counts)
     speed = {"decoding_seconds": seconds, "sentences_per_second": len(sources) / seconds}
     return scores | {"sentences": len(sources)} | speed
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -114,7 +114,7 @@ def _job_advice(ranks: Findings) -> list[str]:
         tokens = 9 * seconds * 1e9 * sum(found["gflops"] for found in ranks) / _FLOPS_PER_TOKEN
         advice.append(
             f"Reducing Transformer base's gradients takes {seconds:.2g} s. To keep that under a "
-            f"tenth of a step, give it a train.tokens_per_update of {round(tokens, -3):,.0f} or more."
+            f"tenth of a step, set train.tokens_per_update to {round(tokens, -3):,.0f} or more."
         )
     if first.get("disk_free_gb", _LOW_DISK_GB) < _LOW_DISK_GB:
         advice.append(

@@ -1,0 +1,1 @@
+"""Studies: stages and their order, reports, and plans."""

@@ -1,0 +1,79 @@
+"""The text that a study is given, and what its stages need of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dstrain.config.schema import Recipe
+from dstrain.data.filters import Filters
+from dstrain.errors import UserError
+from dstrain.files import Paths, as_list, digest
+from dstrain.studies.schema import Preparation
+from dstrain.workflows.preparation.inputs import CorpusInputs, find_inputs
+
+
+@dataclass
+class Corpus:
+    src: str | None = None
+    tgt: str | None = None
+    train: Paths | None = None
+    dev: Paths | None = None
+    devtest: Paths | None = None
+    test: Paths | None = None
+    aspec: str | Path | None = None
+    mono: Mapping[str, Paths] | None = None
+
+    @property
+    def _prefixes(self) -> dict[str, Paths | None]:
+        return {split: getattr(self, split) for split in ("train", "dev", "devtest", "test")}
+
+    @cached_property
+    def _inputs(self) -> CorpusInputs:
+        if not self.train and not self.aspec:
+            raise UserError("A study needs parallel text: give --train and --dev, or --aspec.")
+        return find_inputs(self.src, self.tgt, self._prefixes, self.aspec, None, self.mono or {})
+
+    @cached_property
+    def _parallel_fingerprint(self) -> str:
+        return replace(self._inputs, mono={}).fingerprint({})
+
+    @cached_property
+    def _mono_fingerprint(self) -> str:
+        return replace(self._inputs, parallel={}).fingerprint({})
+
+    @property
+    def target(self) -> str:
+        return self._inputs.languages[1]
+
+    def preparation(self, options: Preparation, has_mono: bool) -> tuple[dict[str, Any], str]:
+        """The flags of `prepare`, and a digest of them with the files' content."""
+        chosen = options.model_dump(exclude_defaults=True)
+        Filters(**{key: chosen[key] for key in chosen if key in Filters.__dataclass_fields__})
+        if options.aspec_pairs and not self.aspec:
+            raise UserError("aspec_pairs needs --aspec.")
+        if not has_mono:
+            chosen.pop("mono_sample", None)
+        identity = digest([self._parallel_fingerprint, has_mono and self._mono_fingerprint, chosen])
+        paths = self._prefixes | {"aspec": self.aspec}
+        flags = {"src": self.src, "tgt": self.tgt} | {
+            flag: [Path(path).absolute() for path in as_list(given)]
+            for flag, given in paths.items()
+        }
+        mono = [
+            f"{language}={path.absolute()}"
+            for language, files in self._inputs.mono.items()
+            for path in files
+        ]
+        return flags | {"mono": mono * has_mono} | chosen, identity
+
+    def check_for(self, recipe: Recipe, options: Preparation) -> None:
+        if not recipe.reads_mono:
+            return
+        languages = recipe.data.languages or self._inputs.languages
+        for language in languages:
+            if language not in self._inputs.mono:
+                raise UserError(f"it pretrains on {language} text. Add --mono {language}=PATH.")
+        if options.separate_vocab and len(set(languages)) > 1:
+            raise UserError("one language model cannot read two vocabularies. Set data.languages.")

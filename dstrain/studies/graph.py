@@ -1,0 +1,260 @@
+"""From a study file to its jobs. All that can be wrong with it is refused here."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dstrain.config.arguments import command_line
+from dstrain.config.recipe import flatten, load_recipe
+from dstrain.config.schema import Recipe
+from dstrain.config.shipped import find_file
+from dstrain.decoding.search import Search
+from dstrain.errors import UserError, nearest_name_hint
+from dstrain.evaluation.scores import Scorer
+from dstrain.files import digest
+from dstrain.model.transfer import check_settings
+from dstrain.studies.corpus import Corpus
+from dstrain.studies.folder import Compared, Job, Record, StudyFolder
+from dstrain.studies.schema import Evaluation, Needs, Stage, System, load_study
+from dstrain.training.ds_config import load_engine_settings
+
+MAX_JOBS = 5000
+# These change no result, so changing them runs nothing again.
+_INCIDENTAL = {"checkpoint", "log", "tracking"}
+
+# One value for each key of the grids of a stage and its ancestors.
+Point = dict[str, Any]
+
+
+class Training(NamedTuple):
+    recipe: Recipe
+    file: Path
+    ds_config: str | None
+    data: Job
+
+
+class Graph:
+    def __init__(
+        self,
+        name: str | Path,
+        corpus: Corpus,
+        folder: StudyFolder,
+        overrides: Mapping[str, Any],
+        evaluation: Mapping[str, Any],
+    ) -> None:
+        self._study, self._path = load_study(name)
+        self._corpus, self._folder, self._overrides = corpus, folder, flatten(overrides)
+        self._evaluation = Evaluation.model_validate(evaluation).model_dump(exclude_none=True)
+        self._jobs: dict[str, Job] = {}
+        self.trainings: dict[str, Training] = {}
+        self._made: dict[str, Job] = {}
+        self._grids = self._check_stages()
+        systems = list(self._compared())
+        trackings = {each.recipe.tracking for each in self.trainings.values()}
+        experiments = {tracking.experiment for tracking in trackings if tracking.mlflow}
+        if len(experiments) > 1:
+            raise UserError(f"{self._path}: the stages must share one tracking.experiment.")
+        self.record = Record(
+            name=self._path.stem,
+            experiment=min(experiments, default=None),
+            target_bleu=self._study.target_bleu,
+            jobs=self._jobs,
+            systems=systems,
+        )
+
+    @contextmanager
+    def _blaming(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self._path}, {where}: {error}") from error
+
+    def _check_stages(self) -> dict[str, dict[str, list[Any]]]:
+        """Returns each stage's grid, with those of its ancestors."""
+        stages = self._study.stages
+        for name, stage in stages.items():
+            with self._blaming(f"stage {name}"):
+                for parent in stage.parents.values():
+                    _refuse_unknown("stage", parent, stages)
+                _refuse_unknown("data", self._data_name(stage), self._study.data)
+                if stage.init and len(stage.parents) > 1:
+                    raise UserError("init starts both stacks. Remove it, or the other two.")
+                if fixed := stage.grid.keys() & self._overrides.keys():
+                    raise UserError(f"its grid varies {min(fixed)}. Leave that off the command.")
+        sorter = TopologicalSorter({name: stage.parents.values() for name, stage in stages.items()})
+        try:
+            order = list(sorter.static_order())
+        except CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise UserError(f"{self._path}: the stages {cycle} form a cycle.") from error
+        grids: dict[str, dict[str, list[Any]]] = {}
+        for name in order:
+            inherited = [grids[parent] for parent in stages[name].parents.values()]
+            grids[name] = {}
+            for key, values in (
+                pair for g in (*inherited, stages[name].grid) for pair in g.items()
+            ):
+                if grids[name].setdefault(key, values) != values:
+                    raise UserError(
+                        f"{self._path}, stage {name}: it and its parents vary {key} together, so "
+                        "their grids need the same values."
+                    )
+        return grids
+
+    def _data_name(self, stage: Stage) -> str:
+        return stage.data or next(iter(self._study.data), "data")
+
+    def _compared(self) -> Iterator[Compared]:
+        study = self._study
+        parents = {name for stage in study.stages.values() for name in stage.parents.values()}
+        systems = study.systems or {name: System() for name in study.stages if name not in parents}
+        seeds: list[Any] = list(dict.fromkeys(study.seeds or [None]))
+        seeds = [None] if "seed" in self._overrides else seeds
+        for name, system in systems.items():
+            with self._blaming(f"system {name}"):
+                _refuse_unknown("stage", stage := system.stage or name, study.stages)
+            grid = self._grids[stage]
+            if "seed" in grid and study.seeds:
+                raise UserError(f"{self._path}: give seeds, or a grid over seed, but not both.")
+            if len(self._jobs) + 2 * len(seeds) * math.prod(map(len, grid.values())) > MAX_JOBS:
+                raise UserError(f"{self._path} makes over {MAX_JOBS:,} jobs. Use smaller grids.")
+            for values in product(*grid.values()):
+                point = dict(zip(grid, values, strict=True))
+                runs = [self._train(stage, point, seed) for seed in seeds]
+                with self._blaming(f"system {name}"):
+                    jobs = [(run.id, self._evaluate(run, system).id) for run in runs]
+                yield Compared(name=_label(name, point), paper_bleu=system.paper_bleu, jobs=jobs)
+
+    def _recipe(self, name: str, point: Point, seed: int | None) -> tuple[Recipe, Path]:
+        stage = self._study.stages[name]
+        varied = {key: point[key] for key in stage.grid if key != "ds_config"}
+        settings = flatten(self._study.settings) | flatten(stage.settings) | varied
+        settings |= self._overrides | ({} if seed is None else {"seed": seed})
+        with self._blaming(f"stage {name}"):
+            file = find_file(stage.recipe, "recipe", "recipes", ".yaml", self._path.parent)
+            return load_recipe(file, settings), file
+
+    def _train(self, name: str, point: Point, seed: int | None) -> Job:
+        stage = self._study.stages[name]
+        point = {key: point[key] for key in self._grids[name]}
+        label = _label(name, point | ({} if seed is None else {"seed": seed}))
+        if (known := self._made.get(repr((name, point, seed)))) is not None:
+            return known
+        recipe, file = self._recipe(name, point, seed)
+        data = self._prepare(self._data_name(stage))
+        # Seeds repeat the compared stage only; all of them share its pretraining.
+        parents = {flag: self._train(each, point, None) for flag, each in stage.parents.items()}
+        config = point["ds_config"] if "ds_config" in stage.grid else stage.ds_config
+        with self._blaming(f"stage {name}"):
+            self._corpus.check_for(recipe, self._study.data[self._data_name(stage)])
+            for parent in parents.values():
+                check_settings(self.trainings[parent.id].recipe.model, recipe.model, parent.name)
+            if config:
+                where = "ds_configs", ".json", self._path.parent
+                config = str(find_file(str(config), "DeepSpeed config", *where).absolute())
+            engine = load_engine_settings(config, None).config if config else None
+        after = [data.id, *(parent.id for parent in parents.values())]
+        identity = digest([_decisive(recipe), engine, stage.needs, after, list(parents)])
+        folder = self._place("runs", label, identity)
+        # A copy, since the user's file may change while the job is in the queue.
+        frozen = self._folder.path / "recipes" / identity / f"{file.stem}.yaml"
+        flags = {
+            "data": self._path_of(data),
+            "out": self._folder.path / folder,
+            "ds_config": config,
+        }
+        flags |= {flag: self._path_of(parent) for flag, parent in parents.items()}
+        job = self._add(identity, label, folder, after, stage.needs, "train", [frozen], flags)
+        self.trainings.setdefault(identity, Training(recipe, frozen, config, data))
+        self._made[repr((name, point, seed))] = job
+        return job
+
+    def _prepare(self, name: str) -> Job:
+        if name not in self._made:
+            stages = self._study.stages
+            has_mono = any(
+                self._recipe(user, {key: x[0] for key, x in stage.grid.items()}, None)[0].reads_mono
+                for user, stage in stages.items()
+                if self._data_name(stage) == name
+            )
+            with self._blaming(f"data {name}"):
+                flags, identity = self._corpus.preparation(self._study.data[name], has_mono)
+            folder = self._place("data", name, identity)
+            flags |= {"out": self._folder.path / folder}
+            self._made[name] = self._add(
+                identity, name, folder, [], Needs("cpu"), "prepare", [], flags
+            )
+        return self._made[name]
+
+    def _evaluate(self, run: Job, system: System) -> Job:
+        training = self.trainings[run.id]
+        if not training.recipe.model.decoder_layers:
+            raise UserError("its stage is a language model, which cannot translate.")
+        is_parallel = training.recipe.objective.name == "mask-predict"
+        # What the study sets for all systems may be meant for the other kind of model.
+        others = {"beam"} if is_parallel else {"iterations", "length_candidates"}
+        options = self._study.evaluate.model_dump(exclude_none=True, exclude=others)
+        options |= system.evaluate.model_dump(exclude_none=True) | self._evaluation
+        search = {key: options[key] for key in options if key in Search.__dataclass_fields__}
+        Search(**search).for_model(is_parallel)
+        scoring = [options.get("tokenizer"), options.get("segmenter"), options.get("wat", False)]
+        Scorer(self._corpus.target, *scoring)
+        identity = digest([run.id, options])
+        flags = {"data": self._path_of(training.data), "name": identity} | options
+        folder, name = f"{run.folder}/evaluations/{identity}", f"{run.name}: evaluate"
+        needs = Needs("cpu" if run.needs.unit == "cpu" else "gpu")
+        return self._add(
+            identity, name, folder, [run.id], needs, "evaluate", [self._path_of(run)], flags
+        )
+
+    def _add(
+        self,
+        identity: str,
+        name: str,
+        folder: str,
+        after: list[str],
+        needs: Needs,
+        kind: Any,
+        words: list[Path],
+        flags: Mapping[str, Any],
+    ) -> Job:
+        """Stages with the same identity are one job."""
+        job = Job(
+            id=identity,
+            name=name,
+            kind=kind,
+            folder=folder,
+            after=list(dict.fromkeys(after)),
+            needs=needs,
+            arguments=command_line(kind, words, flags),
+        )
+        return self._jobs.setdefault(identity, job)
+
+    def _path_of(self, job: Job) -> Path:
+        return self._folder.path / job.folder
+
+    def _place(self, parent: str, label: str, identity: str) -> str:
+        """A stage that has only been renamed keeps its folder."""
+        earlier = next((self._folder.path / parent).glob(f"*-{identity}"), None)
+        readable = re.sub(r"[^\w.=]+", "-", label).strip("-.")[:60]
+        return f"{parent}/{earlier.name if earlier else f'{readable}-{identity}'}"
+
+
+def _decisive(recipe: Recipe) -> dict[str, Any]:
+    # Without defaults, so that a key added by a later release changes no identity.
+    return recipe.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
+
+
+def _label(name: str, point: Point) -> str:
+    parts = (str(value) if key == "ds_config" else f"{key}={value}" for key, value in point.items())
+    return " ".join([name, *parts])
+
+
+def _refuse_unknown(kind: str, name: str, known: Mapping[str, Any]) -> None:
+    if name not in known:
+        raise UserError(f"there is no {kind} {name!r}. {nearest_name_hint(name, known)}")

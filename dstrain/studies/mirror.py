@@ -1,0 +1,49 @@
+"""`dstrain mirror`: the one process that copies runs and studies to MLflow."""
+
+import time
+from pathlib import Path
+
+from dstrain.errors import RunError, UserError
+from dstrain.files import Paths, as_list
+from dstrain.messages import log
+from dstrain.runs import RunFolder
+from dstrain.studies.folder import StudyFolder, find_results
+from dstrain.studies.sender import StudySender
+from dstrain.tracking.client import Client, describe_problem
+from dstrain.tracking.mirror import INTERVAL_SECONDS
+from dstrain.tracking.sender import Sender
+
+
+def is_tracked(found: RunFolder | StudyFolder) -> bool:
+    return found.is_tracked() if isinstance(found, RunFolder) else bool(found.read().experiment)
+
+
+def sender_of(found: RunFolder | StudyFolder) -> Sender | StudySender:
+    return Sender(found) if isinstance(found, RunFolder) else StudySender(found)
+
+
+def mirror(folders: Paths, *, watch: bool = False) -> int:
+    """Send the runs and studies in and below `folders`, and count them; `watch` never stops."""
+    senders: dict[Path, Sender | StudySender] = {}
+    client, problems = Client() if watch else None, set()
+    while True:
+        found = find_results(folders)
+        if not found and not watch:
+            raise UserError(f"There is no run in {', '.join(map(str, as_list(folders)))}.")
+        sent = 0
+        for each in found:
+            try:
+                if is_tracked(each):
+                    client = client or Client()
+                    senders.setdefault(each.path, sender_of(each)).send(client)
+                    sent += 1
+            except Exception as error:  # A watcher outlasts any fault of MLflow or of one run.
+                message = f"Cannot send {each.path} to MLflow ({describe_problem(error)})."
+                if not watch:
+                    raise RunError(f"{message} Check MLFLOW_TRACKING_URI.") from error
+                if message not in problems:
+                    log.warning("%s dstrain keeps trying.", message)
+                problems.add(message)
+        if not watch:
+            return sent
+        time.sleep(INTERVAL_SECONDS)

@@ -1,0 +1,164 @@
+"""`dstrain plan`: what a recipe or a study would need, before the budget is spent."""
+
+import logging
+import math
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from dstrain.cluster.child import obey_parent
+from dstrain.cluster.joining import join_ranks
+from dstrain.config.recipe import load_recipe
+from dstrain.config.schema import Recipe
+from dstrain.config.shipped import shipped_names
+from dstrain.config.yaml_files import read_mapping
+from dstrain.errors import RunError, UnsupportedError, UserError
+from dstrain.files import Paths, as_list, digest
+from dstrain.messages import log
+from dstrain.parallel import in_new_process
+from dstrain.studies import projection
+from dstrain.studies.corpus import Corpus
+from dstrain.studies.folder import StudyFolder
+from dstrain.studies.graph import Graph
+from dstrain.studies.local import slots_for
+from dstrain.studies.start import run_here, started
+from dstrain.training.request import Request
+from dstrain.training.trial import Trial, run_trial
+from dstrain.variables import NATIVE_ONLY, SLOTS
+
+_DEVICES = (1, 2, 4, 8)
+_MAX_DEVICES, _MAX_SECONDS = 1 << 16, 3600
+
+
+def plan(
+    recipe: str | Path,
+    *,
+    data: Paths | None = None,
+    out: str | Path | None = None,
+    ds_config: str | Path | None = None,
+    devices: Sequence[int] = (),
+    bandwidth: float | None = None,
+    seconds: float = 15.0,
+    overrides: Mapping[str, Any] | None = None,
+    **corpus: Any,
+) -> dict[str, Any]:
+    """For a recipe on `data`, or for a study with the corpus and `out` that it would be given."""
+    if not all(1 <= count <= _MAX_DEVICES for count in devices):
+        raise UserError(f"--devices must be from 1 to {_MAX_DEVICES}.")
+    if not 0 < seconds <= _MAX_SECONDS or not (bandwidth is None or 0 < bandwidth < math.inf):
+        raise UserError(f"--bandwidth must be above 0, and --seconds from 0 to {_MAX_SECONDS}.")
+    path = Path(recipe)
+    if str(recipe) in shipped_names("study_files", ".yaml") or (
+        path.is_file() and _is_study(read_mapping(path, "recipe"))
+    ):
+        if out is None or data or ds_config or devices:
+            raise UserError(
+                "A study is planned with its corpus and --out, as for `dstrain study`. Its stages "
+                "name their data, DeepSpeed configs and devices."
+            )
+        folder = StudyFolder(out)
+        graph = Graph(recipe, Corpus(**corpus), folder, overrides or {}, {})
+        return _plan_study(graph, folder, bandwidth, seconds)
+    settings = load_recipe(recipe, overrides)
+    if not data or out or any(corpus.values()):
+        raise UserError("A recipe is planned on a prepared corpus. Give --data, and no other.")
+    trial = _try(settings, as_list(data), ds_config, seconds, {})
+    bandwidth = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
+    lowest = 0 if trial.engine.precision == "fp32" or trial.engine.stage == 0 else 1
+    return {
+        "measured": _measured(trial),
+        "bandwidth": bandwidth,
+        "may_stop_early": settings.valid.patience > 0,
+        "memory": [
+            projection.memory(trial, stage, count)
+            for count in devices or _DEVICES
+            for stage in range(lowest, 4)
+        ],
+        "time": [projection.timing(trial, settings, n, bandwidth) for n in devices or _DEVICES],
+    }
+
+
+def _is_study(content: dict[str, Any]) -> bool:
+    return "stages" in content or content.get("extends") in shipped_names("study_files", ".yaml")
+
+
+def _try(
+    recipe: Recipe,
+    data: Sequence[str | Path],
+    ds_config: str | Path | None,
+    seconds: float,
+    environment: dict[str, str],
+) -> Trial:
+    # A process of its own, as a peak of memory cannot be reset.
+    request = Request("trial", recipe, data, "", ds_config, {}, time.time())
+    return in_new_process(_as_trial_process, request, seconds, environment)
+
+
+def _as_trial_process(request: Request, seconds: float, environment: dict[str, str]) -> Trial:
+    os.environ.update(environment, RANK="0", WORLD_SIZE="1")
+    obey_parent()
+    log.setLevel(logging.ERROR)
+    with redirect_stdout(sys.stderr):
+        return run_trial(request, join_ranks(), seconds)
+
+
+def _measured(trial: Trial) -> dict[str, Any]:
+    names = ("device", "parameters", "steps", "validation_seconds", "save_seconds", "start_seconds")
+    return {name: getattr(trial, name) for name in names} | {
+        "ds_config": trial.engine.name,
+        "peak_memory_gb": trial.peak_bytes / 1e9,
+    }
+
+
+def _plan_study(
+    graph: Graph, folder: StudyFolder, bandwidth: float | None, seconds: float
+) -> dict[str, Any]:
+    with started(graph, folder):
+        run_here(graph, folder, "prepare")
+    slots = slots_for(graph.record)
+    environment = {SLOTS: f"0/{slots.per_host}", NATIVE_ONLY: "1"}
+    trials: dict[str, Trial | str] = {}
+    stages, ends = [], dict.fromkeys(graph.record.jobs, 0.0)
+    for key, (recipe, _, config, data) in graph.trainings.items():
+        job = graph.record.jobs[key]
+        if not folder.is_done(data):
+            raise RunError(f"Preparing {data.name} failed: see {folder.log(data)}.")
+        # Stages that differ in nothing that takes time, such as the seed, share a trial.
+        shape = recipe.model_dump(include={"model", "objective", "data", "train"})
+        alike = digest([shape, recipe.optimizer.name, recipe.valid.beam, config, data.id])
+        if alike not in trials:
+            log.info("Trying %s.", job.name)
+            try:
+                trials[alike] = _try(
+                    recipe, [folder.path / data.folder], config, seconds, environment
+                )
+            except UnsupportedError as error:
+                trials[alike] = str(error)
+        row = {"stage": job.name, "is_done": folder.is_done(job)}
+        if isinstance(trial := trials[alike], str):
+            stages.append(row | {"warning": trial})
+            continue
+        count = job.needs.amount * (
+            slots.per_host if job.needs.unit == "node" and trial.is_gpu else 1
+        )
+        speed = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
+        figures = projection.memory(trial, trial.engine.stage, count)
+        figures |= projection.timing(trial, recipe, count, speed)
+        stages.append(row | {"parameters": trial.parameters} | figures)
+        ends[key] = max(ends[parent] for parent in job.after) + figures["hours"] * (
+            not row["is_done"]
+        )
+    left: list[dict[str, Any]] = [row for row in stages if "hours" in row and not row["is_done"]]
+    totals = {name: sum(row[name] for row in left) for name in ("device_hours", "cost")}
+    here = len(slots.hosts) * slots.per_host
+    return totals | {
+        "stages": stages,
+        "may_stop_early": any(each.recipe.valid.patience for each in graph.trainings.values()),
+        "longest_chain_hours": max(ends.values()),
+        "devices_here": here,
+        "hours_here": max(max(ends.values()), totals["device_hours"] / here),
+    }

@@ -1,0 +1,1 @@
+"""`dstrain report`: from run folders to tables, plots and a page."""

@@ -1,0 +1,104 @@
+"""`dstrain study`: run what is missing, here or on Slurm, and report."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dstrain.cluster.site import Site
+from dstrain.errors import UserError
+from dstrain.evaluation.segmenter import segment
+from dstrain.files import staged
+from dstrain.messages import log
+from dstrain.studies import control, queue
+from dstrain.studies.corpus import Corpus
+from dstrain.studies.folder import StudyFolder
+from dstrain.studies.graph import Graph
+from dstrain.studies.local import LocalRunner
+from dstrain.studies.report.command import report
+from dstrain.studies.sender import StudySender
+from dstrain.tracking.address import how_to_follow
+from dstrain.tracking.mirror import Mirror
+
+
+def study(
+    study: str | Path,
+    *,
+    out: str | Path,
+    slurm: str | Path | None = None,
+    dry_run: bool = False,
+    tokenizer: str | None = None,
+    segmenter: str | None = None,
+    wat: bool | None = None,
+    send_text: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    **corpus: Any,
+) -> dict[str, Any]:
+    """Returns the `stages` and, unless Slurm runs them, the report's `rows` and `table`.
+
+    `corpus` is given as to `prepare`. If a stage fails, the rest run and are reported, and then
+    an error is raised.
+    """
+    site, folder = Site.load(slurm) if slurm else None, StudyFolder(out)
+    overrides = {**(site.recipe_overrides() if site else {}), **(overrides or {})}
+    scoring = {"tokenizer": tokenizer, "segmenter": segmenter, "wat": wat}
+    graph = Graph(study, Corpus(**corpus), folder, overrides, scoring)
+    record = graph.record
+    record.sends_text = send_text
+    folder.refuse_foreign()
+    if dry_run:
+        states = {
+            key: ("done" if folder.is_done(job) else "to run", "")
+            for key, job in record.jobs.items()
+        }
+        pending = queue.submissions(folder, record, site).values() if site else []
+        scripts = [submission.as_shell() for submission in pending]
+        return {"stages": control.describe(folder, record, states), "scripts": scripts}
+    if segmenter and not site:
+        segment(segmenter, ["1"])
+    with started(graph, folder):
+        if site:
+            queue.submit(folder, record, site)
+            log.info("Submitted. A last job writes the report. %s", how_to_follow(out, True))
+            return {"stages": control.status(out)}
+        mirror = Mirror(StudySender(folder).send) if record.experiment else None
+        try:
+            run_here(graph, folder)
+        finally:
+            if mirror:
+                mirror.close()
+        result = report(out)
+    control.raise_if_incomplete(record, control.job_states(folder, record), result["table"])
+    return result | {"stages": control.status(out)}
+
+
+@contextmanager
+def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
+    """Hold the folder, with the study's record and recipes in it."""
+    with folder.claimed():
+        earlier = folder.read() if folder.exists() else None
+        if earlier and (live := control.live_slurm_jobs(earlier)):
+            raise UserError(
+                f"{len(live)} jobs of this study are still in Slurm's queue. Wait for them, or "
+                "use `dstrain cancel`."
+            )
+        graph.record.id = earlier.id if earlier else uuid.uuid4().hex
+        folder.write(graph.record)
+        (folder.path / "logs").mkdir(exist_ok=True)
+        for training in graph.trainings.values():
+            training.file.parent.mkdir(parents=True, exist_ok=True)
+            with staged(training.file) as staging:
+                staging.write_text(yaml.safe_dump(training.recipe.model_dump(mode="json")))
+        yield
+
+
+def run_here(graph: Graph, folder: StudyFolder, kind: str | None = None) -> None:
+    graph.record.runner = control.this_process()
+    try:
+        LocalRunner(folder, graph.record, kind).run()
+    finally:
+        graph.record.runner = {}
+        folder.write(graph.record)

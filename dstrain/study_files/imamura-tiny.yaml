@@ -1,0 +1,17 @@
+# The same three systems with our -tiny recipes and the paper's masks, for two CPU cores.
+extends: imamura
+data:
+  data: {vocab_size: 4000}
+settings: {train.max_steps: 300, valid.every_steps: 100}
+stages:
+  equation1:
+    recipe: mask-predict-tiny
+    needs: 1 gpu
+    settings:
+      objective: {equation: 1, full_masks: false, correction: 0}
+  equation2:
+    recipe: mask-predict-tiny
+    needs: 1 gpu
+    settings:
+      objective: {equation: 2, full_masks: false, correction: 0}
+  transformer: {recipe: translate-tiny}

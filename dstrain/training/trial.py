@@ -1,0 +1,116 @@
+"""A few real steps, a validation and a save in a process of their own, for `plan` to go by."""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, median
+
+import torch
+
+from dstrain.distributed import Ranks
+from dstrain.hardware import device_name, peak_memory
+from dstrain.runs import RunFolder
+from dstrain.tracking.address import SQLITE
+from dstrain.tracking.client import Client
+from dstrain.tracking.usage import Usage
+from dstrain.training.ds_config import EngineSettings, load_engine_settings
+from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
+from dstrain.training.request import Request
+from dstrain.training.session import assemble
+
+_FEWEST_STEPS, _MOST_STEPS = 4, 200
+
+
+@dataclass(frozen=True)
+class Trial:
+    device: str
+    is_gpu: bool
+    engine: EngineSettings
+    parameters: int
+    optimizer_bytes: int
+    # Of the recipe's own update, which may be larger than the trial's.
+    rows: int
+    row_tokens: float
+    epoch_tokens: int
+    room: Room
+    micro_batch_rows: int
+    peak_bytes: int
+    row_seconds: float
+    update_seconds: float
+    validation_seconds: float
+    save_seconds: float
+    start_seconds: float
+    steps: int
+
+
+def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
+    with tempfile.TemporaryDirectory(prefix="dstrain-trial-") as folder:
+        run, request = RunFolder(folder), replace(request, out=folder)
+        task, parents = request.plan()
+        objective = task.empty_objective(torch.device("meta"))
+        shape, recipe = task.row_shape(objective), task.recipe
+        # An update of many micro-batches takes that many times one, so a CPU tries only one.
+        tokens = recipe.train.tokens_per_update
+        most = recipe.train.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
+        share = 1
+        while ranks.device.type == "cpu" and tokens / share >= 2 * most and share < shape.rows:
+            share *= 2
+        changes = {
+            "train": {"tokens_per_update": tokens // share, "max_steps": 1 << 40},
+            "valid": {"every_steps": 0, "patience": 0},
+            "checkpoint": {"every_steps": 0, "every_minutes": 0},
+            "log": {"every_steps": 1},
+        }
+        changes["train"] |= dict.fromkeys(["max_minutes", "max_epochs"])
+        sections = {key: getattr(recipe, key).model_copy(update=changes[key]) for key in changes}
+        task = replace(task, recipe=recipe.model_copy(update=sections))
+        settings = load_engine_settings(request.ds_config, ranks.device)
+        record = request.describe(task, parents) | {"id": "", "hardware": {"world_size": 1}}
+        usage = Usage(run, record, request.started_at, writes=False)
+        trainer, room = assemble(task, settings, parents, run, ranks, usage, lambda *_: False)
+        start_seconds = usage.seconds
+        if recipe.tracking.mlflow:
+            # For the memory that it takes.
+            os.environ["MLFLOW_TRACKING_URI"] = f"{SQLITE}{Path(folder, 'mlflow.db')}"
+            Client()
+        deadline, state = time.monotonic() + seconds, trainer.state
+        while state.step < _FEWEST_STEPS or (
+            time.monotonic() < deadline and state.step < _MOST_STEPS
+        ):
+            trainer.take_step()
+        lines = run.read_metrics()[0]
+        trainer.conclude()
+        trainer.feed.close()
+
+    tokens_by_step = [
+        b["tokens"] - a["tokens"] for a, b in zip([{"tokens": 0}, *lines], lines, strict=False)
+    ]
+    durations = [
+        count / line["tokens_per_second"] for count, line in zip(tokens_by_step, lines, strict=True)
+    ]
+    warm = len(lines) // 3
+    step = fmean(durations[warm:])
+    update = step * median(line["time_update"] for line in lines[warm:])
+    tried_rows = task.row_shape(objective).rows
+    states = (trainer.engine.state_of(fragment) for fragment in trainer.engine.fragments)
+    return Trial(
+        device=device_name(ranks.device),
+        is_gpu=ranks.device.type == "cuda",
+        engine=settings,
+        parameters=sum(fragment.whole_size for fragment in trainer.engine.fragments),
+        optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
+        rows=tried_rows * share,
+        row_tokens=fmean(tokens_by_step) / tried_rows,
+        epoch_tokens=sum(task.tokens_per_side(objective)),
+        room=room,
+        micro_batch_rows=min(room.wanted_rows, room.largest_rows()),
+        peak_bytes=peak_memory(ranks.device),
+        row_seconds=(step - update) / tried_rows,
+        update_seconds=update,
+        validation_seconds=state.totals["validation_seconds"],
+        save_seconds=state.totals["save_seconds"],
+        start_seconds=start_seconds + max(0, sum(durations[:warm]) - warm * step),
+        steps=len(lines),
+    )
