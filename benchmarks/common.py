@@ -36,6 +36,19 @@ def watch(words: Sequence[object]) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
+def train(recipe: str, data: Path, out: Path, *words: object, **options: object) -> dict:
+    """The run's summary."""
+    return json.loads(
+        run(*DSTRAIN, "train", recipe, "--data", data, "--out", out, *words, **options)
+    )
+
+
+def metrics(out: Path, key: str = "loss") -> list[dict]:
+    """The whole lines that have `key`."""
+    text = (out / "metrics.jsonl").read_text() if (out / "metrics.jsonl").exists() else ""
+    return [line for line in map(json.loads, text.split("\n")[:-1]) if key in line]
+
+
 def side_file(corpus: Path, split: str, language: str) -> Path:
     (path,) = corpus.glob(f"{split}.{language}*")
     return path
@@ -51,7 +64,7 @@ def corpus_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def prepare(
-    options: argparse.Namespace, pieces: int, *flags: object, dev: Path | None = None
+    options: argparse.Namespace, pieces: int | None, *flags: object, dev: Path | None = None
 ) -> Path:
     data, corpus = options.work / "data", options.corpus
     splits = [
@@ -63,7 +76,8 @@ def prepare(
         corpus / "test",
     ]
     languages = ["--src", options.src, "--tgt", options.tgt]
-    run(*DSTRAIN, "prepare", "--out", data, "--vocab-size", pieces, *languages, *splits, *flags)
+    size = ["--vocab-size", pieces] if pieces else []
+    run(*DSTRAIN, "prepare", "--out", data, *size, *languages, *splits, *flags)
     return data
 
 
@@ -78,20 +92,8 @@ def prepare_for_speed(options: argparse.Namespace, pieces: int, *flags: object) 
 def dstrain_rate(
     recipe: str, data: Path, out: Path, steps: int, warm_up: int, *settings: str
 ) -> float:
-    run(
-        *DSTRAIN,
-        "train",
-        recipe,
-        "--data",
-        data,
-        "--out",
-        out,
-        f"train.max_steps={steps}",
-        f"log.every_steps={warm_up}",
-        *settings,
-    )
-    lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    first, *rest = [line for line in lines if "loss" in line]
+    train(recipe, data, out, f"train.max_steps={steps}", f"log.every_steps={warm_up}", *settings)
+    first, *rest = metrics(out)
     print(
         f"dstrain: padding {rest[-1]['padding']:.1%}, utilisation {rest[-1]['utilization']:.0%}, "
         f"{rest[-1]['peak_memory_gb']:.1f} GB"

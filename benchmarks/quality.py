@@ -7,7 +7,7 @@ import json
 import time
 from pathlib import Path
 
-from common import DSTRAIN, corpus_parser, hardware, prepare, run, side_file
+from common import DSTRAIN, corpus_parser, hardware, prepare, run, side_file, train
 
 
 def test_scores(model: Path, corpus: Path, src: str, tgt: str) -> dict[str, object]:
@@ -36,7 +36,7 @@ def test_scores(model: Path, corpus: Path, src: str, tgt: str) -> dict[str, obje
 
 def timed_training(recipe: str, data: Path, out: Path, *words: object) -> dict[str, object]:
     start = time.perf_counter()
-    summary = json.loads(run(*DSTRAIN, "train", recipe, "--data", data, "--out", out, *words))
+    summary = train(recipe, data, out, *words)
     return summary | {"command_seconds": time.perf_counter() - start}
 
 

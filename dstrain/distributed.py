@@ -66,6 +66,14 @@ class Ranks:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
 
+    def first(self, value: Value) -> Value:
+        """Rank 0's value, on every rank. Nodes may see a shared folder at different ages."""
+        self.progress.note()
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, 0, self.host_group)
+        return values[0]
+
     def all_reduce_rate(self) -> float:
         """Bytes of a tensor that the devices can sum each second; 0 on one rank."""
         if self.size == 1:

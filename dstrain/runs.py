@@ -15,6 +15,9 @@ FORMAT = 1
 SCORES_NAME = "scores.json"
 # A run that has written nothing for this long was killed; a validation may take minutes.
 _SILENT_SECONDS = 1800
+# NFS may go on saying for a minute that a new file does not exist.
+_SHARING_SECONDS = 70
+SUBMITTED_NAME = "submitted"
 
 
 class RunFolder:
@@ -64,6 +67,7 @@ class RunFolder:
                 staging_path(self._file("run")).name,
                 "slurm.json",
                 "unsupported.json",
+                SUBMITTED_NAME,
             }
             # A job's log may be redirected into its folder before the job starts.
             foreign = (
@@ -82,6 +86,16 @@ class RunFolder:
         self.refuse_foreign()
         with exclusive(self.path):
             yield
+
+    def await_sight(self, host: str) -> None:
+        """On any rank, once rank 0 has claimed the folder."""
+        deadline = time.monotonic() + _SHARING_SECONDS
+        while not (self.path / LOCK_NAME).exists():
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"{host} cannot see {self.path}. Put --out on a shared file system."
+                )
+            time.sleep(0.5)
 
     def read_evaluations(self) -> dict[Path, dict[str, Any]]:
         """By folder, oldest first."""
@@ -116,3 +130,8 @@ class RunFolder:
         lines = [json.dumps(line) + "\n" for line in self.read_metrics()[0] if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
+
+
+def is_of_one_model(evaluation: dict[str, Any]) -> bool:
+    """An ensemble's or a reranker's scores are kept with a run, but are not its own."""
+    return len(evaluation["model"]["weights"]) == 1 and not evaluation["model"]["reranker"]

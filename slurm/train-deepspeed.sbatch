@@ -23,6 +23,7 @@ on_each_node() {
 export -f on_each_node
 export RANKS=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
 srun --kill-on-bad-exit --whole --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    --cpus-per-task=$((SLURM_CPUS_PER_TASK * ${SLURM_NTASKS_PER_NODE:-1})) \
     bash -c 'on_each_node "$@"' -- "$@" || exit
 
 # The launcher can exit with 0 although its ranks were killed. Only a finished run has a summary.

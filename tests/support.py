@@ -1,14 +1,17 @@
 """Helpers that several test files share."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
+import requests
 import torch
 from safetensors.torch import load_file
 
@@ -179,3 +182,24 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return str(probe.getsockname()[1])
+
+
+@contextmanager
+def mlflow_server(folder):
+    port = free_port()
+    address, store = f"http://127.0.0.1:{port}", f"--backend-store-uri=sqlite:///{folder}/server.db"
+    command = [sys.executable, "-m", "mlflow", "server", store, "--port", port, "--workers=1"]
+    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+    def is_up():
+        try:
+            return requests.get(f"{address}/health", timeout=5).ok
+        except requests.RequestException:
+            return False
+
+    with subprocess.Popen(command, cwd=folder, env=quiet, process_group=0) as server:
+        try:
+            wait_until(is_up, pause=0.2)
+            yield address
+        finally:
+            os.killpg(server.pid, 9)

@@ -12,6 +12,8 @@ import psutil
 import pytest
 from support import (
     DSTRAIN,
+    ROOT,
+    TINY,
     last_checkpoint,
     metrics,
     refusal,
@@ -147,7 +149,7 @@ def test_a_dry_run_prints_a_script_in_which_text_stays_text(data, tmp_path, capf
     out = tmp_path / 'a\'b "$(touch x)" #%j\nEND\n'
     site = site_file(tmp_path, gpus_per_node=4, gpu_type="a100", price_per_device_hour=2)
     arguments = train_arguments(data, out, {"tracking.experiment": "`id`;"}, "--slurm", str(site))
-    assert main([*arguments, "--dry-run"]) == 0
+    assert main([*arguments, "--dry-run"]) == 0 and not out.exists()
     stand_ins = (
         "sbatch() { printf '%s\\0' \"$@\"; bash; }; exec() { printf '%s\\0' \"$@\"; }; "
         "export -f exec; "
@@ -156,7 +158,17 @@ def test_a_dry_run_prints_a_script_in_which_text_stays_text(data, tmp_path, capf
     words = subprocess.check_output(shell, cwd=tmp_path, text=True).split("\0")
     expected = [f"--out={out}", "tracking.experiment=`id`;", "--gres=gpu:a100:4"]
     assert {*expected, "tracking.price_per_device_hour=2.0"} <= set(words)
-    assert os.listdir(tmp_path) == ["site.yaml"]
+    assert sorted(os.listdir(tmp_path)) == [out.name, "site.yaml"]
+
+
+def test_a_job_trains_the_recipe_as_it_was_when_submitted(data, tmp_path):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text(json.dumps(TINY | {"extends": "translate-tiny"}))
+    site = site_file(tmp_path, setup=[f"export PYTHONPATH={ROOT}"])
+    job = dstrain.train(recipe, data=data, out=tmp_path / "run", slurm=site, dry_run=True)
+    recipe.write_text("train.max_steps: 1\n")
+    subprocess.run(["bash", "-c", "sbatch() { bash; }; " + job["script"]], check=True)
+    assert len(metrics(tmp_path / "run")) == 6
 
 
 def test_mistakes_are_refused_before_a_job_is_queued(data, trained, tmp_path, capfd):

@@ -135,6 +135,19 @@ def test_a_decoded_sentence_scores_the_same_when_given(trained, weak, sources, b
             assert given == pytest.approx(scores, abs=1e-3)
 
 
+def test_a_batch_that_does_not_fit_is_halved(trained, sources, monkeypatch):
+    translator = dstrain.Translator.load(trained)
+    expected, search = translator.translate(sources), translator._search
+
+    def cramped(batch, options):
+        if len(batch) > 6:
+            raise torch.OutOfMemoryError
+        return search(batch, options)
+
+    monkeypatch.setattr(translator, "_search", cramped)
+    assert translator.translate(sources) == expected
+
+
 def test_a_higher_length_penalty_gives_longer_output(weak, sources):
     translator = dstrain.Translator.load(weak)
     short, long = ("".join(translator.translate(sources, length_penalty=a)) for a in (0, 3))

@@ -220,6 +220,7 @@ def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, confi
 def test_mask_predict_in_bf16_follows_fp32(data, references, tmp_path, config):
     train_tiny(**job(data, tmp_path, "correction", config))
     assert metrics(tmp_path) == pytest.approx(metrics(references / "correction"), abs=0.05)
+    assert all(weight.any() for weight in best_weights(tmp_path).values())
 
 
 @pytest.mark.parametrize(

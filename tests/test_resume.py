@@ -74,7 +74,7 @@ def test_sigkill_during_a_save_and_sigterm(data, tmp_path):
     command = [*DSTRAIN, *train_arguments(data, out, settings)]
     with subprocess.Popen(command) as process:
         wait_for_step(out, 4)
-        wait_until((out / "checkpoints" / ".next.partial").exists)
+        wait_until(lambda: any(out.glob("checkpoints/.*.partial")), pause=0.001)
         process.kill()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_for_step(out, last_checkpoint(out).state["step"] // 4 * 4 + 8)

@@ -2,14 +2,12 @@
 
 import os
 import socket
-import subprocess
-import sys
 
 import pytest
-import requests
 from mlflow import MlflowClient
-from support import free_port, metrics, summary, train_tiny, train_until_crash, wait_until
+from support import metrics, mlflow_server, summary, train_tiny, train_until_crash
 
+import dstrain
 from dstrain.tracking import mirror
 from dstrain.tracking.address import how_to_open
 
@@ -86,33 +84,22 @@ def test_training_outlives_a_dead_server_and_sends_later(data, tmp_path, monkeyp
 
 
 def test_a_real_server_gets_the_run(data, tmp_path, monkeypatch):
-    port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--backend-store-uri",
-        f"sqlite:///{tmp_path}/server.db",
-        "--port",
-        port,
-        "--workers",
-        "1",
-    ]
-    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with mlflow_server(tmp_path) as address:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        monkeypatch.setattr(mirror, "_SERVER_WAIT_SECONDS", 60)
+        train_tiny(data, tmp_path / "run", tracked("served"))
+        assert only_run("served")[1] == metrics(tmp_path / "run")
 
-    def is_up():
-        try:
-            return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
-        except requests.RequestException:
-            return False
 
-    with subprocess.Popen(command, cwd=tmp_path, env=quiet, process_group=0) as server:
-        try:
-            wait_until(is_up)
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-            monkeypatch.setattr(mirror, "_SERVER_WAIT_SECONDS", 60)
-            train_tiny(data, tmp_path / "run", tracked("served"))
-            assert only_run("served")[1] == metrics(tmp_path / "run")
-        finally:
-            os.killpg(server.pid, 9)
+def test_a_slurm_job_leaves_sqlite_to_one_mirror_on_one_machine(data, tmp_path, monkeypatch):
+    database = tmp_path / "store" / "mlflow.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{database}")
+    monkeypatch.setenv("SLURM_JOB_ID", "0")
+    monkeypatch.setattr("dstrain.cluster.slurm._job_fields", dict)
+    train_tiny(data, tmp_path / "run", tracked("queued"))
+    assert not database.exists()
+    assert [dstrain.mirror(tmp_path) for _ in range(2)] == [1, 1]
+    assert only_run("queued")[1] == metrics(tmp_path / "run")
+    monkeypatch.setattr(socket, "gethostname", lambda: "another-node")
+    with pytest.raises(dstrain.UserError, match="is writing to the database"):
+        dstrain.mirror(tmp_path)

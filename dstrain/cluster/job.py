@@ -41,9 +41,10 @@ def as_rank() -> Iterator[tuple["Ranks", Signals]]:
     with on_stop_signals(signals.note), redirect_stdout(sys.stderr):
         # These import torch, which a mistake in the arguments should not wait for.
         from dstrain.cluster.joining import join_ranks
-        from dstrain.cluster.watchdog import watching
+        from dstrain.cluster.watchdog import ending_if_unmet, watching
 
-        ranks = join_ranks()
+        with ending_if_unmet():
+            ranks = join_ranks()
         if ranks.is_first:
             signals.deadline = slurm.deadline()
         try:

@@ -1,5 +1,6 @@
 """`--nproc`: several ranks on this machine, which start, fail and die together."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,27 +9,24 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from dstrain.cluster.signals import on_stop_signals, signals_held
 from dstrain.errors import RanksFailed
+from dstrain.files import write_json
 from dstrain.variables import ENDS_WITH_PARENT, STARTED_AT, STORE_FILE
 
 _LAUNCHERS = {"deepspeed", "ds", "deepspeed.launcher.launch", "torchrun", "torch.distributed.run"}
 # Once a rank has failed, the others get this long to say why and leave.
 _GRACE_SECONDS = 5.0
+_RESULT_NAME = "result.json"
 
 
-def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = None) -> str:
-    """Run `dstrain ARGUMENTS` as `count` ranks. Returns what rank 0 has printed.
-
-    If it has printed a result, that result accounts for its exit status.
-    """
-    with (
-        tempfile.TemporaryDirectory(prefix="dstrain-") as folder,
-        Path(folder, "stdout").open("w+", encoding="utf-8") as printed,
-    ):
+def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = None) -> Any:
+    """Run `dstrain ARGUMENTS` as `count` ranks. Returns what rank 0 hands back, if anything."""
+    with tempfile.TemporaryDirectory(prefix="dstrain-") as folder:
         shared = {
             ENDS_WITH_PARENT: "1",
             "WORLD_SIZE": str(count),
@@ -41,7 +39,7 @@ def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = N
                     [sys.executable, "-m", "dstrain", *arguments],
                     env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
                     stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL if rank else printed,
+                    stdout=subprocess.DEVNULL,
                     # Their own group, so that Ctrl-C reaches each once, through this process.
                     process_group=0,
                 )
@@ -59,10 +57,17 @@ def run_ranks(arguments: Sequence[str], count: int, started_at: float | None = N
             for rank in ranks:
                 rank.kill()
                 rank.communicate()
-        printed.seek(0)
-        if not (result := printed.read()) and status:
-            raise RanksFailed(status)
-        return result
+        if (result := Path(folder, _RESULT_NAME)).exists():
+            return json.loads(result.read_text())
+    if status:
+        raise RanksFailed(status)
+    return None
+
+
+def hand_back(result: Any) -> None:
+    """From rank 0 to `run_ranks`, where the result takes the place of the exit status."""
+    if STORE_FILE in os.environ and os.environ["RANK"] == "0":
+        write_json(Path(os.environ[STORE_FILE]).with_name(_RESULT_NAME), result)
 
 
 def _first_failure(ranks: list[subprocess.Popen[bytes]]) -> int:

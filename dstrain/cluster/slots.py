@@ -10,6 +10,7 @@ from dstrain.parallel import usable_cores
 from dstrain.variables import SLOTS
 
 Slot = tuple[str, int]
+_SRUN = ("srun", "--overlap", "--whole", "--kill-on-bad-exit")
 
 
 class Launch(NamedTuple):
@@ -22,15 +23,22 @@ class Slots:
 
     def __init__(self, useful: int) -> None:
         """Cores are cut into no more than `useful` shares, so that few commands use them all."""
-        import torch
-
-        self.hosts = [""]
-        if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) > 1:
+        # salloc's shell may be on a login node, outside the allocation.
+        is_inside = os.environ.get("SLURM_JOB_NUM_NODES") == "1" and "SLURMD_NODENAME" in os.environ
+        self._uses_srun = "SLURM_JOB_ID" in os.environ and not is_inside
+        if self._uses_srun:
             self.hosts = slurm_command("scontrol", "show", "hostnames").split()
-        gpus = torch.cuda.device_count() or int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-        cores = min(usable_cores(), int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)))
+            ask = "echo ${SLURM_GPUS_ON_NODE:-0} $SLURM_CPUS_ON_NODE"
+            answer = slurm_command(*_SRUN, "--nodes=1", "--ntasks=1", "sh", "-c", ask)
+            gpus, self._cores = map(int, answer.split())
+        else:
+            import torch
+
+            granted = int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize))
+            self.hosts, gpus = [""], torch.cuda.device_count()
+            self._cores = min(usable_cores(), granted)
         self.has_gpus = gpus > 0
-        self.per_host = gpus or max(1, min(cores, -(-useful // len(self.hosts))))
+        self.per_host = gpus or max(1, min(self._cores, -(-useful // len(self.hosts))))
         self._free = {host: list(range(self.per_host)) for host in self.hosts}
 
     def could_give(self, hosts: int, each: int) -> bool:
@@ -51,15 +59,15 @@ class Slots:
 
     def launch(self, arguments: Sequence[str], slots: Sequence[Slot], ranks: int) -> Launch:
         """How to run `dstrain ARGUMENTS` on `slots`, with `ranks` on each of their hosts."""
-        hosts = sorted({host for host, _ in slots}, key=self.hosts.index)
+        hosts = sorted({host for host, _ in slots}, key=self.hosts.index) or self.hosts[:1]
         words = [sys.executable, "-m", "dstrain", *arguments]
         indices = ",".join(str(index) for _, index in slots)
-        environment = {SLOTS: f"{indices}/{self.per_host}"} if len(hosts) == 1 else {}
+        environment = {SLOTS: f"{indices}/{self.per_host}"} if len(hosts) == 1 and slots else {}
         if len(hosts) == 1 and ranks > 1:
             words, ranks = [*words, f"--nproc={ranks}"], 1
-        if len(self.hosts) > 1 and hosts:
+        if self._uses_srun:
             # Every step sees the whole of its nodes, and then narrows itself to its slots.
             step = [f"--nodes={len(hosts)}", f"--nodelist={','.join(hosts)}"]
             step += [f"--ntasks={ranks * len(hosts)}", f"--ntasks-per-node={ranks}"]
-            words = ["srun", "--overlap", "--whole", "--kill-on-bad-exit", *step, *words]
+            words = [*_SRUN, *step, f"--cpus-per-task={self._cores // ranks}", *words]
         return Launch(words, environment)

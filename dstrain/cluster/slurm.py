@@ -36,7 +36,7 @@ def adopt_srun_environment() -> None:
     found = os.environ
     tasks = int(found.get("SLURM_STEP_NUM_TASKS", 1))
     # Under --pty only one task is a user's shell.
-    if "RANK" in found or tasks == 1 or "SLURM_PTY_PORT" in found:
+    if "RANK" in found or tasks == 1 or ("SLURM_PTY_PORT" in found and os.isatty(0)):
         return
     found.update(
         RANK=found["SLURM_PROCID"], LOCAL_RANK=found["SLURM_LOCALID"], WORLD_SIZE=str(tasks)
@@ -62,12 +62,19 @@ def parse_duration(text: str) -> float:
     return 86400 * int(match[1] or 0) + sum(map(math.prod, zip(parts, units, strict=False)))
 
 
+def _job_id() -> str:
+    # One task of an array has the array's own id, which would stand for them all.
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ["SLURM_JOB_ID"]
+
+
 def _job_fields() -> dict[str, str]:
     """Empty outside Slurm."""
     if "SLURM_JOB_ID" not in os.environ:
         return {}
     try:
-        text = slurm_command("scontrol", "--oneliner", "show", "job", os.environ["SLURM_JOB_ID"])
+        text = slurm_command("scontrol", "--oneliner", "show", "job", _job_id())
     except UserError as error:
         log.warning("%s This job cannot see its time limit or requeue itself.", error)
         return {}
@@ -93,5 +100,5 @@ def requeue(is_cancelled: bool) -> None:
     if SHARES_ALLOCATION in os.environ or not allowed.items() <= fields.items():
         return
     if is_preempted or not is_cancelled:
-        log.info("Requeueing job %s.", os.environ["SLURM_JOB_ID"])
-        slurm_command("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+        log.info("Requeueing job %s.", _job_id())
+        slurm_command("scontrol", "requeue", _job_id())

@@ -1,6 +1,6 @@
 """Submitting the scripts of `slurm/` with a site's resources and set-up lines."""
 
-import getpass
+import os
 import re
 import shlex
 import sysconfig
@@ -20,6 +20,7 @@ _WARNING_SECONDS = 120
 class Submission:
     flags: list[str]
     script: str
+    log: Path
 
     @staticmethod
     def of(site: Site, arguments: Sequence[str], name: str, log: Path) -> "Submission":
@@ -58,17 +59,19 @@ class Submission:
             f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"',
             # A set-up line that fails must fail the job.
             *(["set -e", *site.setup, "set +e"] if site.setup else []),
+            f"cd {shlex.quote(os.getcwd())} || exit",
             f"set -- {shlex.join(rest)}",
             body,
         ]
-        return Submission(flags, "\n".join(lines))
+        return Submission(flags, "\n".join(lines), log)
 
     def as_shell(self) -> str:
         """Text that a shell can run to the same effect."""
         end = "END"
         while end in self.script.splitlines():
             end += "_"
-        return f"{shlex.join(['sbatch', *self.flags])} <<'{end}'\n{self.script}{end}"
+        folder = shlex.join(["mkdir", "-p", str(self.log.parent)])
+        return f"{folder}; {shlex.join(['sbatch', *self.flags])} <<'{end}'\n{self.script}{end}"
 
     def check(self) -> None:
         """Have Slurm itself refuse a wrong partition, account or size."""
@@ -89,6 +92,6 @@ class Submission:
 
 
 def queued_jobs() -> dict[str, str]:
-    """The state of each of this user's jobs that has not ended."""
-    listing = slurm_command("squeue", "--noheader", "--all", "-u", getpass.getuser(), "-o", "%i %T")
+    """The state of each job that has not ended."""
+    listing = slurm_command("squeue", "--noheader", "--all", "-o", "%i %T")
     return dict(line.split() for line in listing.splitlines())

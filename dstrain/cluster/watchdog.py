@@ -17,9 +17,10 @@ import torch.distributed as dist
 
 from dstrain.distributed import Ranks
 from dstrain.errors import RunError
-from dstrain.variables import STALL_SECONDS
+from dstrain.variables import STALL_SECONDS, START_SECONDS, seconds_from
 
 _TICKS = 10
+_CONNECTING_SECONDS = 300
 # Start-up and a cold compile get this many times as long.
 UNHURRIED_FACTOR = 12
 
@@ -47,7 +48,7 @@ class _Watchdog:
         self._ranks, self._seconds = ranks, seconds
         self.ended = threading.Event()
         self._store = dist.distributed_c10d._get_default_store().clone()
-        self._idle_ticks = self._unhurried_ticks = self._notes = 0
+        self._idle_ticks = self._notes = 0
         self._readings: list[list[Heartbeat]] = []
         self._beat(0)
 
@@ -102,6 +103,23 @@ class _Watchdog:
             flush=True,
         )
         os._exit(RunError.exit_status)
+
+
+@contextmanager
+def ending_if_unmet() -> Iterator[None]:
+    """For joining, when there are no heartbeats yet."""
+
+    def end() -> None:
+        message = "The ranks met, but could not connect to each other. Check the network between "
+        print(f"dstrain: {message}the nodes, and GLOO_SOCKET_IFNAME.", file=sys.stderr, flush=True)
+        os._exit(RunError.exit_status)
+
+    timer = threading.Timer(seconds_from(START_SECONDS, 300) + _CONNECTING_SECONDS, end)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -55,6 +55,10 @@ def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
         raise UserError(f"{key}={values.get(key)!r} is not valid: {problem['msg']}.") from error
 
 
+def as_yaml(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"))
+
+
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove the cycle.")

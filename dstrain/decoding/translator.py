@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from dstrain.corpus.lines import as_one_line
 from dstrain.data.sentences import PAD, Sentences
@@ -139,8 +140,17 @@ class Translator:
         sources = self._source_vocabulary.encode(texts)
         size = search.batch_size or max(1, _BATCH_HYPOTHESES[self.device.type] // search.width)
         found: dict[int, list[Hypothesis]] = {}
-        for batch in _similar_lengths(sources.lengths, size):
-            found |= zip(batch.tolist(), self._search(sources.take(batch), search), strict=True)
+        batches = list(_similar_lengths(sources.lengths, size))
+        while batches:
+            batch = batches.pop()
+            try:
+                found |= zip(batch.tolist(), self._search(sources.take(batch), search), strict=True)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise UserError(
+                        "One sentence does not fit in GPU memory. Use --device cpu."
+                    ) from None
+                batches += np.array_split(batch, 2)
         in_order = [found[index] or [Hypothesis(0.0, [])] for index in range(len(texts))]
         ranked = map(_ranked, self._as_text(texts, in_order, search, needs_scores))
         return [self._joined(list(islice(ranked, len(parts)))) for parts in lines]

@@ -79,6 +79,8 @@ class MaskPredict(Translation):
     def _input_from_draft(self, batch: Batch, memories: list[Memory]) -> Tensor:
         target, extras, count = batch.inputs[1], batch.extras, len(batch.labels)
         draft, tokens = self._draft(target, memories), target.tokens.clone()
+        # Autocast would give the real pass these casts of the weights, which have no gradient.
+        torch.clear_autocast_cache()
         if self.settings.glancing:
             # The worse a sentence's draft, the more of its reference it is shown.
             is_wrong = (draft[:count] != batch.labels).long()

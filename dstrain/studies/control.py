@@ -13,7 +13,7 @@ import psutil
 from dstrain.cluster.slurm import slurm_command
 from dstrain.cluster.submission import queued_jobs
 from dstrain.errors import IncompleteError, RunError, UserError
-from dstrain.studies.folder import Job, Record, StudyFolder
+from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, StudyFolder
 
 _CANCEL_SECONDS = 600
 # A job's state, and the reason for it.
@@ -37,6 +37,11 @@ def _runner_process(record: Record) -> psutil.Process | None:
     return None
 
 
+def _runs_elsewhere(record: Record) -> bool:
+    is_recent = time.time() - record.runner.get("seen", 0) < 5 * HEARTBEAT_SECONDS
+    return is_recent and record.runner["host"] != socket.gethostname()
+
+
 def live_slurm_jobs(record: Record) -> dict[str, str]:
     if "report_job" not in record.runner or not shutil.which("squeue"):
         return {}
@@ -47,12 +52,11 @@ def live_slurm_jobs(record: Record) -> dict[str, str]:
 def job_states(folder: StudyFolder, record: Record) -> dict[str, State]:
     # Asked first: a job that then ends has its result by the time that is looked for.
     queue = live_slurm_jobs(record)
-    is_elsewhere = record.runner.get("host") not in (None, socket.gethostname())
-    is_live = is_elsewhere or _runner_process(record) is not None
+    is_live = _runs_elsewhere(record) or _runner_process(record) is not None
     states: dict[str, State] = {}
 
     def state_of(job: Job) -> State:
-        if folder.is_done(job):
+        if job.state == "done" or folder.is_done(job):
             return "done", ""
         for parent in job.after:
             state, reason = states[parent]
@@ -65,6 +69,8 @@ def job_states(folder: StudyFolder, record: Record) -> dict[str, State]:
         if job.state in ("failed", "unsupported", "stopped") or is_live:
             return job.state, job.reason
         was_stopped = job.kind == "train" and folder.run(job).status() == "KILLED"
+        if job.slurm_job and not shutil.which("squeue"):
+            return "stopped", "or in Slurm's queue, which this machine cannot see"
         if job.slurm_job and folder.log(job).exists() and not was_stopped:
             return folder.failure(job)
         return "stopped", ""
@@ -74,11 +80,12 @@ def job_states(folder: StudyFolder, record: Record) -> dict[str, State]:
     return states
 
 
-def raise_if_incomplete(record: Record, states: dict[str, State], table: str) -> None:
+def raise_if_incomplete(folder: StudyFolder, table: str) -> None:
     """What the hardware cannot run is a finding, not a failure."""
+    record = folder.read()
     bad = [
         f"{record.jobs[key].name}: {state}" + f" ({reason})" * bool(reason)
-        for key, (state, reason) in states.items()
+        for key, (state, reason) in job_states(folder, record).items()
         if state not in ("done", "unsupported", "blocked")
     ]
     if bad:
@@ -113,8 +120,8 @@ def cancel(folder: str | Path) -> None:
     """Stop the study in `folder`, and wait until its running stages have saved."""
     study = StudyFolder(folder)
     record, deadline = study.read(), time.monotonic() + _CANCEL_SECONDS
-    if (host := record.runner.get("host")) not in (None, socket.gethostname()):
-        raise UserError(f"This study runs on {host}. Cancel it there.")
+    if _runs_elsewhere(record):
+        raise UserError(f"This study runs on {record.runner['host']}. Cancel it there.")
     if process := _runner_process(record):
         process.terminate()
     if queue := live_slurm_jobs(record):

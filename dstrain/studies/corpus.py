@@ -44,8 +44,8 @@ class Corpus:
         return replace(self._inputs, parallel={}).fingerprint({})
 
     @property
-    def target(self) -> str:
-        return self._inputs.languages[1]
+    def languages(self) -> list[str]:
+        return self._inputs.languages
 
     def preparation(self, options: Preparation, has_mono: bool) -> tuple[dict[str, Any], str]:
         """The flags of `prepare`, and a digest of them with the files' content."""

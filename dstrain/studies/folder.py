@@ -10,12 +10,22 @@ from pydantic import BaseModel
 
 from dstrain.data.manifest import MANIFEST_NAME
 from dstrain.errors import UserError
-from dstrain.files import LOCK_NAME, Paths, as_list, exclusive, read_versioned, staging_path, write_json
+from dstrain.files import (
+    LOCK_NAME,
+    Paths,
+    as_list,
+    exclusive,
+    read_versioned,
+    staging_path,
+    write_json,
+)
 from dstrain.runs import SCORES_NAME, RunFolder
 from dstrain.studies.schema import Needs
 
 FORMAT = 1
 RECORD_NAME = "study.json"
+# How often a process that runs the study shows other machines that it is alive.
+HEARTBEAT_SECONDS = 30
 _MARKERS = {"prepare": MANIFEST_NAME, "train": "summary.json", "evaluate": SCORES_NAME}
 
 
@@ -53,7 +63,7 @@ class Record(BaseModel):
     # Each after those that it depends on.
     jobs: dict[str, Job]
     systems: list[Compared]
-    # Who runs it: the `host`, `pid` and `born` of a process, or the `report_job` on Slurm.
+    # Who runs it: the `host`, `pid`, `born` and `seen` of a process, or a Slurm `report_job`.
     runner: dict[str, Any] = {}
 
     def ancestors(self, job: Job) -> list[Job]:

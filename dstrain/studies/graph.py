@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dstrain.config.arguments import command_line
-from dstrain.config.recipe import flatten, load_recipe
+from dstrain.config.recipe import as_yaml, flatten, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.decoding.search import Search
@@ -33,8 +33,7 @@ Point = dict[str, Any]
 
 class Training(NamedTuple):
     recipe: Recipe
-    file: Path
-    ds_config: str | None
+    ds_config: Path | None
     data: Job
 
 
@@ -52,6 +51,8 @@ class Graph:
         self._evaluation = Evaluation.model_validate(evaluation).model_dump(exclude_none=True)
         self._jobs: dict[str, Job] = {}
         self.trainings: dict[str, Training] = {}
+        # Jobs read these, since the user's files may change while they are in the queue.
+        self.copies: dict[Path, str] = {}
         self._made: dict[str, Job] = {}
         self._grids = self._check_stages()
         systems = list(self._compared())
@@ -84,6 +85,8 @@ class Graph:
                 _refuse_unknown("data", self._data_name(stage), self._study.data)
                 if stage.init and len(stage.parents) > 1:
                     raise UserError("init starts both stacks. Remove it, or the other two.")
+                if idle := [key for key in stage.grid if key.partition(".")[0] in _INCIDENTAL]:
+                    raise UserError(f"{idle[0]} changes no result, so a grid cannot compare it.")
                 if fixed := stage.grid.keys() & self._overrides.keys():
                     raise UserError(f"its grid varies {min(fixed)}. Leave that off the command.")
         sorter = TopologicalSorter({name: stage.parents.values() for name, stage in stages.items()})
@@ -149,30 +152,49 @@ class Graph:
         data = self._prepare(self._data_name(stage))
         # Seeds repeat the compared stage only; all of them share its pretraining.
         parents = {flag: self._train(each, point, None) for flag, each in stage.parents.items()}
-        config = point["ds_config"] if "ds_config" in stage.grid else stage.ds_config
+        config: Any = point["ds_config"] if "ds_config" in stage.grid else stage.ds_config
         with self._blaming(f"stage {name}"):
             self._corpus.check_for(recipe, self._study.data[self._data_name(stage)])
-            for parent in parents.values():
-                check_settings(self.trainings[parent.id].recipe.model, recipe.model, parent.name)
+            for flag, parent in parents.items():
+                self._check_parent(parent, flag, recipe, data)
             if config:
                 where = "ds_configs", ".json", self._path.parent
-                config = str(find_file(str(config), "DeepSpeed config", *where).absolute())
+                config = find_file(str(config), "DeepSpeed config", *where)
             engine = load_engine_settings(config, None).config if config else None
         after = [data.id, *(parent.id for parent in parents.values())]
         identity = digest([_decisive(recipe), engine, stage.needs, after, list(parents)])
-        folder = self._place("runs", label, identity)
-        # A copy, since the user's file may change while the job is in the queue.
-        frozen = self._folder.path / "recipes" / identity / f"{file.stem}.yaml"
-        flags = {
-            "data": self._path_of(data),
-            "out": self._folder.path / folder,
-            "ds_config": config,
-        }
+        folder, copies = (
+            self._place("runs", label, identity),
+            self._folder.path / "recipes" / identity,
+        )
+        frozen = copies / f"{file.stem}.yaml"
+        self.copies[frozen] = as_yaml(recipe)
+        if config:
+            text, config = config.read_text("utf-8"), copies / f"{config.stem}.json"
+            self.copies[config] = text
+        flags = {"data": self._path_of(data), "out": self._folder.path / folder}
         flags |= {flag: self._path_of(parent) for flag, parent in parents.items()}
+        flags["ds_config"] = config
         job = self._add(identity, label, folder, after, stage.needs, "train", [frozen], flags)
-        self.trainings.setdefault(identity, Training(recipe, frozen, config, data))
+        self.trainings.setdefault(identity, Training(recipe, config, data))
         self._made[repr((name, point, seed))] = job
         return job
+
+    def _check_parent(self, parent: Job, flag: str, recipe: Recipe, data: Job) -> None:
+        theirs, _, their_data = self.trainings[parent.id]
+        check_settings(theirs.model, recipe.model, parent.name)
+        if _vocabulary_flags(their_data) != _vocabulary_flags(data):
+            raise UserError(
+                f"{parent.name} has the vocabulary of data {their_data.name}, not {data.name}. "
+                "Give both stages the same data."
+            )
+        source, target = self._corpus.languages
+        wanted = {"init": [source, target], "init_encoder": [source], "init_decoder": [target]}[
+            flag
+        ]
+        seen = theirs.data.languages or wanted
+        if recipe.model.decoder_layers and (unseen := set(wanted) - set(seen)):
+            raise UserError(f"its {flag}, {parent.name}, is not pretrained on {min(unseen)}.")
 
     def _prepare(self, name: str) -> Job:
         if name not in self._made:
@@ -203,7 +225,7 @@ class Graph:
         search = {key: options[key] for key in options if key in Search.__dataclass_fields__}
         Search(**search).for_model(is_parallel)
         scoring = [options.get("tokenizer"), options.get("segmenter"), options.get("wat", False)]
-        Scorer(self._corpus.target, *scoring)
+        Scorer(self._corpus.languages[1], *scoring)
         identity = digest([run.id, options])
         flags = {"data": self._path_of(training.data), "name": identity} | options
         folder, name = f"{run.folder}/evaluations/{identity}", f"{run.name}: evaluate"
@@ -248,6 +270,10 @@ class Graph:
 def _decisive(recipe: Recipe) -> dict[str, Any]:
     # Without defaults, so that a key added by a later release changes no identity.
     return recipe.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
+
+
+def _vocabulary_flags(data: Job) -> list[str]:
+    return [word for word in data.arguments if not word.startswith(("--out=", "--max-"))]
 
 
 def _label(name: str, point: Point) -> str:

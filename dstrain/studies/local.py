@@ -10,7 +10,7 @@ from dstrain.cluster.signals import Signals, on_stop_signals
 from dstrain.cluster.slots import Slot, Slots
 from dstrain.errors import Interrupted
 from dstrain.messages import log
-from dstrain.studies.folder import Job, Record, StudyFolder
+from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, StudyFolder
 from dstrain.variables import ENDS_WITH_PARENT, MIRRORED_ELSEWHERE, NATIVE_ONLY, SHARES_ALLOCATION
 
 _FOR_STAGES = dict.fromkeys(
@@ -50,7 +50,8 @@ class LocalRunner:
                         self._stop()
                     if has_news and not self._is_stopping:
                         self._start_ready()
-                    if has_news:
+                    if has_news or time.time() - self._record.runner["seen"] > HEARTBEAT_SECONDS:
+                        self._record.runner["seen"] = time.time()
                         self._folder.write(self._record)
                     time.sleep(0.05)
                     has_news = self._collect_ended()
@@ -109,7 +110,8 @@ class LocalRunner:
             job, (process, slots) = self._record.jobs[key], self._running.pop(key)
             process.communicate()
             self._slots.give_back(slots)
-            if self._folder.is_done(job):
+            # On NFS, another node's result may take a minute to show.
+            if process.returncode == 0 or self._folder.is_done(job):
                 self._done.add(key)
                 self._note(job, "done")
             elif self._is_stopping or process.returncode == Interrupted.exit_status:

@@ -10,6 +10,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dstrain.cluster.child import obey_parent
 from dstrain.cluster.joining import join_ranks
 from dstrain.config.recipe import load_recipe
@@ -26,6 +28,7 @@ from dstrain.studies.folder import StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import slots_for
 from dstrain.studies.start import run_here, started
+from dstrain.training.memory import refusing_out_of_memory
 from dstrain.training.request import Request
 from dstrain.training.trial import Trial, run_trial
 from dstrain.variables import NATIVE_ONLY, SLOTS
@@ -66,7 +69,11 @@ def plan(
     settings = load_recipe(recipe, overrides)
     if not data or out or any(corpus.values()):
         raise UserError("A recipe is planned on a prepared corpus. Give --data, and no other.")
-    trial = _try(settings, as_list(data), ds_config, seconds, {})
+    try:
+        trial = _try(settings, as_list(data), ds_config, seconds, {})
+    except UnsupportedError as error:
+        sizes = _state_sizes(settings, as_list(data), max(devices or _DEVICES))
+        raise UnsupportedError(f"There can be no trial on this device. {error} {sizes}") from error
     bandwidth = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
     lowest = 0 if trial.engine.precision == "fp32" or trial.engine.stage == 0 else 1
     return {
@@ -80,6 +87,22 @@ def plan(
         ],
         "time": [projection.timing(trial, settings, n, bandwidth) for n in devices or _DEVICES],
     }
+
+
+def _state_sizes(recipe: Recipe, data: Sequence[str | Path], devices: int) -> str:
+    task, _ = Request("", recipe, data, "", None, {}, 0).plan()
+    count = sum(
+        weight.numel() for weight in task.empty_objective(torch.device("meta")).parameters()
+    )
+    optimizer = 8 if recipe.optimizer.name == "adam" else 4
+    sizes = (
+        projection.bytes_per_parameter(2, 6, optimizer + 4, stage, devices) for stage in (1, 2, 3)
+    )
+    return (
+        f"On {devices} devices in half precision, the state of its {count:,} parameters is "
+        f"projected at {', '.join(f'{count * size / 1e9:.1f}' for size in sizes)} GB each for ZeRO "
+        "stages 1, 2 and 3."
+    )
 
 
 def _is_study(content: dict[str, Any]) -> bool:
@@ -102,7 +125,7 @@ def _as_trial_process(request: Request, seconds: float, environment: dict[str, s
     os.environ.update(environment, RANK="0", WORLD_SIZE="1")
     obey_parent()
     log.setLevel(logging.ERROR)
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), refusing_out_of_memory():
         return run_trial(request, join_ranks(), seconds)
 
 
@@ -117,19 +140,33 @@ def _measured(trial: Trial) -> dict[str, Any]:
 def _plan_study(
     graph: Graph, folder: StudyFolder, bandwidth: float | None, seconds: float
 ) -> dict[str, Any]:
+    earlier = folder.read() if folder.exists() else None
     with started(graph, folder):
-        run_here(graph, folder, "prepare")
+        try:
+            run_here(graph, folder, "prepare")
+        finally:
+            # A study that has run here stays the one that is reported.
+            if earlier:
+                folder.write(earlier)
     slots = slots_for(graph.record)
     environment = {SLOTS: f"0/{slots.per_host}", NATIVE_ONLY: "1"}
     trials: dict[str, Trial | str] = {}
     stages, ends = [], dict.fromkeys(graph.record.jobs, 0.0)
-    for key, (recipe, _, config, data) in graph.trainings.items():
+    for key, (recipe, config, data) in graph.trainings.items():
         job = graph.record.jobs[key]
         if not folder.is_done(data):
             raise RunError(f"Preparing {data.name} failed: see {folder.log(data)}.")
         # Stages that differ in nothing that takes time, such as the seed, share a trial.
         shape = recipe.model_dump(include={"model", "objective", "data", "train"})
-        alike = digest([shape, recipe.optimizer.name, recipe.valid.beam, config, data.id])
+        alike = digest(
+            [
+                shape,
+                recipe.optimizer.name,
+                recipe.valid.beam,
+                config and config.read_text("utf-8"),
+                data.id,
+            ]
+        )
         if alike not in trials:
             log.info("Trying %s.", job.name)
             try:

@@ -21,10 +21,14 @@ def state_bytes(trial: Trial, stage: int, devices: int) -> float:
     if trial.is_gpu:
         optimizer *= "optimizer" not in settings.offload or stage < 1
         weights *= "param" not in settings.offload or stage < 3
+    return trial.parameters * bytes_per_parameter(weights, gradients, optimizer, stage, devices)
+
+
+def bytes_per_parameter(
+    weights: float, gradients: float, optimizer: float, stage: int, devices: int
+) -> float:
     shared_from = ((optimizer, 1), (gradients, 2), (weights, 3))
-    return trial.parameters * sum(
-        size / (devices if stage >= lowest else 1) for size, lowest in shared_from
-    )
+    return sum(size / (devices if stage >= lowest else 1) for size, lowest in shared_from)
 
 
 def memory(trial: Trial, stage: int, devices: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A study in MLflow: a parent run, with a child for each preparation and training stage."""
 
+import re
 import time
 from typing import Any
 
@@ -10,7 +11,7 @@ from dstrain.studies.folder import Job, Record, StudyFolder
 from dstrain.tracking.client import Client
 from dstrain.tracking.sender import Sender
 
-_PARENT_TAG = "mlflow.parentRunId"
+_PARENT_TAG, _REPORT_TAG = "mlflow.parentRunId", "dstrain.report_sent"
 
 
 class StudySender:
@@ -28,6 +29,7 @@ class StudySender:
         if self.parent is None:
             self.parent = client.open_run(record.experiment, record.id, record.name, folder.path)
             client.log(self.parent, [], {"study": record.name}, {"dstrain.folder": folder.path})
+            self._report_sent = self.parent.data.tags.get(_REPORT_TAG)
         states = {state for state, _ in job_states(folder, record).values()}
         for job in record.jobs.values():
             if job.kind == "prepare" and job.id not in self._prepared and folder.is_done(job):
@@ -35,12 +37,29 @@ class StudySender:
             elif job.kind == "train" and folder.run(job).is_tracked():
                 sender = self._senders.setdefault(job.id, Sender(folder.run(job)))
                 sender.send(client, self._tags(record, job))
+        self._send_report(client, record)
         statuses = {"running": "RUNNING", "waiting": "RUNNING", "failed": "FAILED"}
         statuses["stopped"] = "KILLED"
         status = next((statuses[state] for state in statuses if state in states), "FINISHED")
         if status != self._status:
             client.set_status(self.parent, status)
             self._status = status
+
+    def _send_report(self, client: Client, record: Record) -> None:
+        page = self._folder.path / "report.html"
+        if not page.exists() or (written := str(page.stat().st_mtime_ns)) == self._report_sent:
+            return
+        text, run_id = page.read_text("utf-8"), self.parent.info.run_id
+        if client.database is None and not record.sends_text:
+            # The corpus is licensed: its sentences leave this machine only if the user asks.
+            text = re.sub('<section id="samples">.*</section>', "", text, flags=re.DOTALL)
+        client.mlflow.log_text(run_id, text, page.name)
+        for kind in ("csv", "md", "tex"):
+            client.mlflow.log_artifact(run_id, page.with_suffix(f".{kind}"))
+        for plot in page.parent.glob("plots/[!.]*"):
+            client.mlflow.log_artifact(run_id, plot, "plots")
+        client.log(self.parent, [], {}, {_REPORT_TAG: written})
+        self._report_sent = written
 
     def _tags(self, record: Record, job: Job) -> dict[str, str]:
         systems = [each.name for each in record.systems if any(job.id in x for x in each.jobs)]

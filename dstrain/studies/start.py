@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from dstrain.cluster.site import Site
 from dstrain.errors import UserError
 from dstrain.evaluation.segmenter import segment
@@ -18,7 +16,7 @@ from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import LocalRunner
-from dstrain.studies.report.command import report
+from dstrain.studies.report.command import send, write_report
 from dstrain.studies.sender import StudySender
 from dstrain.tracking.address import how_to_follow
 from dstrain.tracking.mirror import Mirror
@@ -70,8 +68,9 @@ def study(
         finally:
             if mirror:
                 mirror.close()
-        result = report(out)
-    control.raise_if_incomplete(record, control.job_states(folder, record), result["table"])
+        result = write_report(out)
+        send(out)
+    control.raise_if_incomplete(folder, result["table"])
     return result | {"stages": control.status(out)}
 
 
@@ -88,10 +87,10 @@ def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
         graph.record.id = earlier.id if earlier else uuid.uuid4().hex
         folder.write(graph.record)
         (folder.path / "logs").mkdir(exist_ok=True)
-        for training in graph.trainings.values():
-            training.file.parent.mkdir(parents=True, exist_ok=True)
-            with staged(training.file) as staging:
-                staging.write_text(yaml.safe_dump(training.recipe.model_dump(mode="json")))
+        for path, text in graph.copies.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with staged(path) as staging:
+                staging.write_text(text, "utf-8")
         yield
 
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from dstrain.config.recipe import flatten
 from dstrain.files import digest
-from dstrain.runs import RunFolder
+from dstrain.runs import RunFolder, is_of_one_model
 from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
 _SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
@@ -26,6 +26,7 @@ class Sender:
 
     def send(self, client: Client, tags: Mapping[str, str] | None = None) -> None:
         folder = self.folder
+        client.keep_database()
         # Read first: whatever was written before a run ended is then sent before its status.
         status, start = folder.status(), folder.start_mark()
         evaluations = folder.read_evaluations()
@@ -99,7 +100,10 @@ class Sender:
             for path in folder.glob("*.output.txt") if shares_text else []:
                 client.mlflow.log_artifact(self.run.info.run_id, path, f"evaluations/{folder.name}")
             splits = flatten(evaluation["splits"])
-            metrics = [(key.replace(".", "/"), splits[key], moment, step) for key in splits]
+            prefix = "" if is_of_one_model(evaluation) else "combined/"
+            metrics = [
+                (prefix + key.replace(".", "/"), splits[key], moment, step) for key in splits
+            ]
             described = {key: evaluation[key] for key in ("data", "search", "scoring")}
             tags = flatten(described, "evaluation.") | {_EVALUATION_TAG: moment}
             tags |= {f"evaluation.{key}": splits[key] for key in splits if "signature" in key}

@@ -5,9 +5,9 @@ it needs. docs/formats.md describes the folder.
 """
 
 import threading
-from collections import defaultdict
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ from dstrain.training.engine import Engine
 
 FORMAT = 1
 _INDEX_NAME = "checkpoint.json"
+# What has been read of an open file counts as this process's memory.
+_MAPPED_ELEMENTS = 1 << 24
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -38,17 +40,19 @@ class CheckpointWriter:
 
     def __init__(self, folder: Path, engine: Engine, ranks: Ranks) -> None:
         self._folder, self._engine, self._ranks = folder, engine, ranks
-        self._staging = staging_path(folder / "next")
-        self._path = self._staging / f"rank-{ranks.rank:05d}.safetensors"
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
 
     def begin(self, step: int, state: dict[str, Any], keep: int) -> None:
         ranks, fragments = self._ranks, self._engine.distinct_fragments()
         self.finish()
+        # A new name each time: NFS remembers for a while where an old one led.
+        self._staging = staging_path(self._folder / ranks.first(uuid.uuid4().hex))
+        self._path = self._staging / f"rank-{ranks.rank:05d}.safetensors"
         with ranks.together():
             if ranks.is_first:
-                remove(self._staging)
+                for abandoned in self._folder.glob(staging_path(Path("*")).name):
+                    remove(abandoned)
                 self._staging.mkdir(parents=True)
         tensors = {
             f"{kind}/{fragment.name}": tensor
@@ -140,46 +144,58 @@ class Checkpoint:
         index = read_versioned(path / _INDEX_NAME, FORMAT)
         self.state: dict[str, Any] = index["state"]
         self._files: list[dict[str, Any]] = index["files"]
-        self._spans: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
-        for file in self._files:
-            for name, (start, size) in file["spans"].items():
-                self._spans[name].append((file["name"], start, size))
 
     def verify(self, ranks: Ranks) -> None:
         for file in ranks.share(self._files):
             if checksum(self.path / file["name"]) != file["crc32"]:
                 raise DamagedError(f"{self.path / file['name']} is truncated or altered")
 
-    @torch.no_grad()
     def load_weights(self, model: Transformer) -> None:
-        for name, weight in model.named_parameters():
-            weight.copy_(self.weight(name, weight.shape))
+        self._read(
+            [
+                (weight.detach().view(-1), "weight", name, 0)
+                for name, weight in model.named_parameters()
+            ]
+        )
 
     def weight(self, name: str, shape: torch.Size) -> Tensor:
         whole = torch.empty(shape)
-        self._read_into(whole.view(-1), "weight", name, 0)
+        self._read([(whole.view(-1), "weight", name, 0)])
         return whole
 
-    @torch.no_grad()
     def load_optimizer_state(self, engine: Engine) -> None:
-        for fragment in engine.fragments:
-            for kind, tensor in engine.state_of(fragment).items():
-                if kind != "weight":
-                    self._read_into(tensor, kind, fragment.name, fragment.start)
+        self._read(
+            [
+                (tensor, kind, fragment.name, fragment.start)
+                for fragment in engine.fragments
+                for kind, tensor in engine.state_of(fragment).items()
+                if kind != "weight"
+            ]
+        )
 
-    def _read_into(self, tensor: Tensor, kind: str, name: str, start: int) -> None:
-        for file, first, size in self._spans[name]:
-            low, high = max(start, first), min(start + len(tensor), first + size)
-            if low < high:
-                with safe_open(self.path / file, "pt") as stored:
+    def _read(self, wanted: list[tuple[Tensor, str, str, int]]) -> None:
+        """Fill each flat tensor with its kind of state of a weight, from a start on."""
+        for file in self._files:
+            with ExitStack() as opened:
+                stored, mapped = None, 0
+                for tensor, kind, name, start in wanted:
+                    first, size = file["spans"].get(name, (0, 0))
+                    low, high = max(start, first), min(start + len(tensor), first + size)
+                    if low >= high:
+                        continue
+                    if stored is None or mapped > _MAPPED_ELEMENTS:
+                        opened.close()
+                        stored = opened.enter_context(safe_open(self.path / file["name"], "pt"))
+                        mapped = 0
                     values = stored.get_slice(f"{kind}/{name}")[low - first : high - first]
-                tensor[low - start : high - start] = values
+                    tensor[low - start : high - start] = values
+                    mapped += high - low
 
 
 def newest_whole_checkpoint(folder: Path, ranks: Ranks) -> Checkpoint | None:
     """Damaged newer ones are set aside, not deleted."""
     damaged: list[tuple[Path, Exception]] = []
-    for path in reversed(list_checkpoints(folder)):
+    for path in reversed(ranks.first(list_checkpoints(folder))):
         try:
             with ranks.together():
                 checkpoint = Checkpoint(path)

@@ -187,12 +187,10 @@ class Trainer:
 
     def _try_average(self, choice: str) -> None:
         objective = self.task.empty_objective(self.ranks.device)
-        with self.ranks.together():
-            chosen = self.snapshots.chosen(choice)
-            if len(chosen) > 1:
-                average_into(objective.model, chosen.values())
-        if len(chosen) < 2:
+        if len(chosen := self.ranks.first(self.snapshots.chosen(choice))) < 2:
             return
+        with self.ranks.together():
+            average_into(objective.model, chosen.values())
         scores = self.validator(objective, self._seconds_for_validation)
         self._progress_line.show_validation(f"the average of {len(chosen)} models", scores, False)
         with self.ranks.together():

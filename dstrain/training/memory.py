@@ -1,6 +1,7 @@
 """Choosing a micro-batch that fits, before step 1: a CPU gives no error to catch later."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -107,6 +108,17 @@ def measure_room(
     if tokens:
         wanted = min(wanted, max(1, round(tokens / sum(shape.widths))))
     return Room(free, fixed, cost, wanted)
+
+
+@contextmanager
+def refusing_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UnsupportedError(
+            "The GPU ran out of memory. Use a lower train.micro_batch_tokens, a higher ZeRO stage "
+            "on more ranks, or a smaller model."
+        ) from error
 
 
 def too_few_tokens(rows: int, tokens: int, devices: int, is_gpu: bool) -> str | None:

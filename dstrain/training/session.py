@@ -25,7 +25,13 @@ from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
 from dstrain.training.loop import INTERRUPTED, ShouldStop, Trainer
-from dstrain.training.memory import Room, measure_room, row_activation_bytes, too_few_tokens
+from dstrain.training.memory import (
+    Room,
+    measure_room,
+    refusing_out_of_memory,
+    row_activation_bytes,
+    too_few_tokens,
+)
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
 from dstrain.training.request import Request
@@ -48,10 +54,11 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                     cleanup.enter_context(_noting_refusal(run))
                 settings = load_engine_settings(request.ds_config, ranks.device)
             with ranks.together():
+                run.await_sight(ranks.hosts[ranks.rank])
                 described = request.describe(task, parents) | _describe(settings, ranks)
                 record, is_finished = continue_record(run, described)
                 usage = Usage(run, record, request.started_at, ranks.is_first)
-            if is_finished:
+            if ranks.first(is_finished):
                 log.info("%s has already finished. Raise a limit to train it further.", run.path)
                 if mirrors:
                     Mirror(Sender(run).send).close()
@@ -94,7 +101,8 @@ def _noting_refusal(run: RunFolder) -> Iterator[None]:
     """So that a study can tell a setting that the hardware cannot run from a failure."""
     run.remove("unsupported")
     try:
-        yield
+        with refusing_out_of_memory():
+            yield
     except UnsupportedError as error:
         run.write("unsupported", {"reason": str(error)})
         raise

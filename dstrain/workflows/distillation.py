@@ -29,9 +29,6 @@ from dstrain.model.stored import find_model_folder, weights_checksum
 from dstrain.workflows.preparation import folder as corpus_folder
 from dstrain.workflows.preparation.vocabularies import write_vocabularies
 
-# Sentences translated between two signs of life.
-_CHUNK = 500
-
 
 class Distillation:
     def __init__(
@@ -95,7 +92,7 @@ class Distillation:
                     is_done = corpus_folder.is_up_to_date(out, self._fingerprint, overwrite)
                 if ranks.is_first and not is_done:
                     cleanup.enter_context(corpus_folder.claimed(out, keeps_work=True))
-            if any(ranks.gather(is_done)):
+            if ranks.first(is_done):
                 log.info("%s is up to date.", out)
                 return
             # Blocks of another teacher or search lie under another name.
@@ -110,14 +107,14 @@ class Distillation:
         with ranks.together():
             parts.mkdir(exist_ok=True)
             done = {path.name for path in parts.iterdir()} if ranks.is_first else set()
-        missing = ranks.gather([block for block in blocks if f"{block}.json" not in done])[0]
+        missing = ranks.first([block for block in blocks if f"{block}.json" not in done])
         if len(missing) < len(blocks):
             log.info("Resuming: %d of %d blocks are left.", len(missing), len(blocks))
         keep_freed_memory()
         rounds = range(0, len(missing), ranks.size)
         for first in tqdm(rounds, "Translating", leave=False, disable=not ranks.is_first or None):
             start = time.monotonic()
-            with ranks.together():
+            with ranks.together(), ranks.progress.unhurried():
                 for block in ranks.share(missing[first : first + ranks.size]):
                     with staged(parts / f"{block}.json") as staging:
                         staging.write_text(json.dumps(self._translate(block)))
@@ -130,13 +127,7 @@ class Distillation:
         language = self._translator.source_language
         side = self._corpus.read_block(self._split, block)[self._entry.languages.index(language)]
         lines = self._vocabularies[language].decode(side.to_lists())
-        order, outputs = np.argsort(side.lengths, kind="stable").tolist(), {}
-        for first in range(0, len(order), _CHUNK):
-            chunk = order[first : first + _CHUNK]
-            found = self._translator.translate([lines[at] for at in chunk], **asdict(self._search))
-            outputs |= zip(chunk, found, strict=True)
-            self._ranks.progress.note()
-        return [outputs[at] for at in range(len(lines))]
+        return self._translator.translate(lines, **asdict(self._search))
 
     def _pairs(self, parts: Path, counts: Counter[str]) -> Iterator[Block]:
         given, made = self._translator.languages

@@ -1,11 +1,10 @@
 """`dstrain doctor`: what a job's ranks have and can reach, and what to change."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from dstrain.cluster.job import as_rank, starts_ranks
-from dstrain.cluster.local import run_ranks
+from dstrain.cluster.local import hand_back, run_ranks
 from dstrain.config.arguments import command_line
 
 
@@ -14,15 +13,14 @@ def doctor(
 ) -> dict[str, Any]:
     """Each rank's findings in `ranks`; `problems` would stop a job, and `advice` would speed it."""
     if starts_ranks(nproc):
-        flags = {"data": data, "out": out, "json": True}
-        report: dict[str, Any] = json.loads(
-            run_ranks(command_line("doctor", [], flags), nproc or 1)
-        )
-        return report
+        arguments = command_line("doctor", [], {"data": data, "out": out})
+        return dict(run_ranks(arguments, nproc or 1))
     with as_rank() as (ranks, _):
         from dstrain.workflows.checkup.diagnosis import diagnose
         from dstrain.workflows.checkup.probes import examine
 
         findings = ranks.gather(examine(ranks, data, out))
     problems, advice = diagnose(findings)
-    return {"ranks": findings, "problems": problems, "advice": advice}
+    report = {"ranks": findings, "problems": problems, "advice": advice}
+    hand_back(report)
+    return report

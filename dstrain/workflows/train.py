@@ -55,14 +55,13 @@ def train(
     fields = Path(recipe).stem, settings, corpora, out, ds_config, parents, started_at
     flags = {"data": corpora, "out": out, "ds_config": ds_config}
     flags |= {f"init_{stack}": path for stack, path in parents.items()}
-    arguments = command_line("train", [recipe], flags, overrides)
     if site:
         from dstrain.training.request import Request
         from dstrain.workflows.submit import submit_training
 
-        return submit_training(Request(*fields), arguments, site, dry_run)
+        return submit_training(Request(*fields), recipe, flags, overrides, site, dry_run)
     if starts_ranks(nproc):
-        run_ranks(arguments, nproc or 1, started_at)
+        run_ranks(command_line("train", [recipe], flags, overrides), nproc or 1, started_at)
         return RunFolder(out).read("summary") or {}
     with as_rank() as (ranks, signals):
         from dstrain.training.request import Request

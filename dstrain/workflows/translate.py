@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,28 +83,27 @@ def score_pairs(
     length_penalty: float = 1.0,
     device: str | None = None,
     precision: str = "fp32",
-) -> Iterator[float]:
+) -> list[float]:
     """What beam search would score each line of `target` as a translation of that of `source`."""
-    counts = [sum(1 for _ in read_lines(Path(path))) for path in (source, target)]
-    if counts[0] != counts[1]:
+    # Read whole, since either may be a pipe, and no score should appear if they do not match.
+    sources, targets = list(read_lines(Path(source))), list(read_lines(Path(target)))
+    if len(sources) != len(targets):
         raise UserError(
-            f"{source} has {counts[0]} lines but {target} has {counts[1]}. "
+            f"{source} has {len(sources)} lines but {target} has {len(targets)}. "
             "Each source needs one translation."
         )
     keep_freed_memory()
-    translator = Translator.load(run, device, precision=precision)
-    translator.score([], [], length_penalty)
-    sources, targets = read_lines(Path(source)), read_lines(Path(target))
-    for first in range(0, counts[0], _WINDOW_LINES):
-        window = (list(islice(lines, _WINDOW_LINES)) for lines in (sources, targets))
-        scores = translator.score(next(window), next(window), length_penalty)
-        for number, score in enumerate(scores, first + 1):
-            if math.isnan(score):
-                raise UserError(
-                    f"{source}, line {number}: the pair is longer than the model's "
-                    "model.max_positions. Split it into sentences."
-                )
-            yield score
+    translator, scores = Translator.load(run, device, precision=precision), []
+    for first in range(0, max(len(sources), 1), _WINDOW_LINES):
+        window = slice(first, first + _WINDOW_LINES)
+        scores += translator.score(sources[window], targets[window], length_penalty)
+    for number, score in enumerate(scores, 1):
+        if math.isnan(score):
+            raise UserError(
+                f"{source}, line {number}: the pair is longer than the model's "
+                "model.max_positions. Split it into sentences."
+            )
+    return scores
 
 
 def _read_stdin() -> Iterator[str]:

@@ -22,7 +22,6 @@ def as_html(
     rows: Sequence[Row],
     plots: Mapping[str, Plot],
     warnings: Sequence[str],
-    has_samples: bool,
 ) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
@@ -37,7 +36,7 @@ def as_html(
         plots={plot.title: base64.b64encode(plot.files["svg"]).decode() for plot in plots.values()},
         keys=keys,
         settings=settings,
-        samples=_samples(systems) if has_samples else [],
+        samples=_samples(systems),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from dstrain.config.recipe import flatten
 from dstrain.config.schema import Recipe
-from dstrain.runs import RunFolder
+from dstrain.runs import RunFolder, is_of_one_model
 from dstrain.studies.control import job_states
 from dstrain.studies.folder import StudyFolder
 
@@ -37,7 +37,8 @@ class Run:
         self.prefix = Path()
         for path, found in folder.read_evaluations().items():
             is_current = found["model"]["step"] == self.summary.get("best_step")
-            if path.name == evaluation or (evaluation is None and (is_current or not self.summary)):
+            is_own = is_of_one_model(found) and (is_current or not self.summary)
+            if path.name == evaluation or (evaluation is None and is_own):
                 split = next(name for name in _SPLITS if name in found["splits"])
                 # A later look at dev alone does not displace the test scores.
                 if _SPLITS.index(split) <= _SPLITS.index(self.split or "dev"):

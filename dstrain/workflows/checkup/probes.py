@@ -75,7 +75,7 @@ def _read(data: str | Path, ranks: Ranks) -> dict[str, Any]:
 def _write(out: Path, ranks: Ranks) -> dict[str, Any]:
     """Rank 0 makes a folder beside the run, and every rank must be able to write into it."""
     existing = next(folder for folder in (out, *out.parents) if folder.exists())
-    probe = Path(ranks.gather(str(existing / f".dstrain-doctor-{uuid.uuid4().hex}"))[0])
+    probe = Path(ranks.first(str(existing / f".dstrain-doctor-{uuid.uuid4().hex}")))
     findings: dict[str, Any] = {}
     for is_turn in (ranks.is_first, not ranks.is_first):
         try:

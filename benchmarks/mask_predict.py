@@ -1,0 +1,40 @@
+"""Mask-Predict's BLEU as a share of the autoregressive model's, at equal training time.
+
+python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--precision bf16]
+"""
+
+import json
+
+from common import DSTRAIN, corpus_parser, hardware, prepare, run, train
+
+
+def main() -> None:
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--minutes", type=float, default=12)
+    parser.add_argument("--no-teacher", action="store_true")
+    parser.add_argument("--precision", default="fp32", help="of the teacher's translating")
+    options = parser.parse_args()
+    work, data = options.work, prepare(options, 4000)
+    limit, teacher = f"train.max_minutes={options.minutes}", work / "autoregressive"
+    summaries = {teacher: train("translate-tiny", data, teacher, limit)}
+    summaries[work / "parallel"] = train("mask-predict-tiny", data, work / "parallel", limit)
+    if not options.no_teacher:
+        taught, precision = work / "taught-data", f"--precision={options.precision}"
+        run(*DSTRAIN, "distil", teacher, "--data", data, "--out", taught, precision)
+        summaries[work / "taught"] = train("mask-predict-tiny", taught, work / "taught", limit)
+    print(hardware())
+    first = None
+    for folder, summary in summaries.items():
+        for flags in ([], ["--rerank", teacher])[: 1 if folder == teacher else 2]:
+            command = [*DSTRAIN, "evaluate", folder, "--data", data, "--json", *flags]
+            splits = json.loads(run(*command))["splits"]
+            dev, test = splits["dev"]["bleu"], splits["test"]["bleu"]
+            first = first or test
+            print(
+                f"{folder.name}{', reranked' * bool(flags)}: {summary['steps']} updates, "
+                f"dev {dev:.1f}, test {test:.1f} ({test / first:.1%})"
+            )
+
+
+if __name__ == "__main__":
+    main()
