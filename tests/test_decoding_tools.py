@@ -226,7 +226,7 @@ def test_corpora_mix_by_weight(data, text, tmp_path):
         objective = task.new_objective()
         shape, seen = task.row_shape(objective), Counter()
         feed = Feed(task, objective, shape, range(shape.rows), 1)
-        for _ in range(150):
+        for _ in range(600):
             for batch in next(feed).batches:
                 packed = batch.inputs[0]
                 rows = packed.tokens[: packed.lengths.sum()].split(packed.lengths.tolist())

@@ -39,15 +39,15 @@ def join_ranks() -> Ranks:
         dist.init_process_group(
             backend, store=store, rank=rank, world_size=size, timeout=_COLLECTIVE_TIMEOUT
         )
-    groups = [
+    main, background = [
         dist.new_group(backend="gloo", timeout=_COLLECTIVE_TIMEOUT) if size > 1 else None
         for _ in range(2)
     ]
     host = socket.gethostname()
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
     cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
-    places = Ranks(rank, [host] * size, device, *groups).gather((host, gpu, cores))
-    ranks = Ranks(rank, [place[0] for place in places], device, *groups)
+    places = Ranks(rank, [host] * size, device, main).gather((host, gpu, cores))
+    ranks = Ranks(rank, [place[0] for place in places], device, main, background)
     with ranks.together():
         refuse_shared_gpus([place[:2] for place in places])
     # torchrun asks for one thread per rank, however many cores there are.

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -47,7 +47,8 @@ class _Watchdog:
     def __init__(self, ranks: Ranks, seconds: float) -> None:
         self._ranks, self._seconds = ranks, seconds
         self.ended = threading.Event()
-        self._store = dist.distributed_c10d._get_default_store().clone()
+        store: Any = dist.distributed_c10d._get_default_store()
+        self._store = store.clone()
         self._idle_ticks = self._notes = 0
         self._readings: list[list[Heartbeat]] = []
         self._beat(0)
@@ -63,7 +64,7 @@ class _Watchdog:
                     self._readings = [*self._readings[-_TICKS // 2 :], reading]
 
     def _beat(self, beats: int) -> None:
-        groups = list(dist.distributed_c10d._world.pg_map)
+        groups: list[Any] = list(dist.distributed_c10d._world.pg_map)
         collectives = sum(group._get_sequence_number_for_group() for group in groups)
         heartbeat = Heartbeat(beats, self._notes, collectives)
         self._store.set(f"dstrain/heartbeat/{self._ranks.rank}", json.dumps(heartbeat))

@@ -36,13 +36,9 @@ def mask_predict(
     iterations: int,
     candidates: int,
     length_penalty: float = 1.0,
-    revises: bool = False,
     trace: list[Iteration] | None = None,
 ) -> list[list[Hypothesis]]:
-    """`candidates` hypotheses per source, from the likeliest length to the least likely.
-
-    If the models were trained to correct themselves, `revises` lets unmasked tokens change too.
-    """
+    """`candidates` hypotheses per source, from the likeliest length to the least likely."""
     packed = [packed_source(model, sources) for model in models]
     encoded, length_logits = zip(*map(Transformer.encode_with_length, models, packed), strict=True)
     lengths = _likeliest_lengths(length_logits, limits, candidates)
@@ -60,7 +56,7 @@ def mask_predict(
         lengths
     )
     cells = torch.from_numpy(cell_numbers).to(device)
-    places = everywhere = torch.arange(total, device=device)
+    places = torch.arange(total, device=device)
     for iteration in range(1, iterations + 1):
         states = [
             model.decode_from(target, memory).index_select(0, places)
@@ -76,7 +72,7 @@ def mask_predict(
         if trace is not None:
             trace.append(Iteration(tokens.clone(), scores.clone(), remasked))
         target.tokens[:total] = tokens.masked_fill(remasked, MASK).view(-1)[cells]
-        places = everywhere if revises else remasked.view(-1)[cells].nonzero()[:, 0]
+        places = remasked.view(-1)[cells].nonzero()[:, 0]
 
     totals = scores.sum(1).cpu().numpy() / lengths**length_penalty
     hypotheses = [

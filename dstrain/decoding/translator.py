@@ -162,8 +162,8 @@ class Translator:
         limits = np.minimum(growth * sources.lengths + 10, self._max_positions - 1).astype(int)
         shared = self._models, sources, limits.tolist()
         if search.iterations:
-            revises, penalty = self._config.revises, search.length_penalty
-            return mask_predict(*shared, search.iterations, search.width, penalty, revises, trace)
+            sizes = search.iterations, search.width
+            return mask_predict(*shared, *sizes, search.length_penalty, trace)
         return beam_search(*shared, search.width, search.length_penalty)
 
     def _as_text(

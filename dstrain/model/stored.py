@@ -32,8 +32,6 @@ class ModelConfig(BaseModel):
     # Longer input is split. The ratio of target to source tokens scales the limit on output.
     max_source_tokens: int
     length_ratio: float
-    # Mask-Predict that has learnt self-correction predicts its unmasked tokens again.
-    revises: bool = False
 
     def build(self) -> Transformer:
         """The model, with weights still to be initialised or loaded."""
@@ -99,7 +97,6 @@ def refuse_differences(
             "objective": config.objective,
             "languages": "-".join(config.languages),
             "vocabulary": "+".join(entry.fingerprint for entry in config.vocabularies.values()),
-            "self-correction": config.revises,
         } | {f"model.{key}": value for key, value in shape.items() if of_shape}
 
     if not configs:

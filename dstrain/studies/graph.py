@@ -116,7 +116,7 @@ class Graph:
         study = self._study
         parents = {name for stage in study.stages.values() for name in stage.parents.values()}
         systems = study.systems or {name: System() for name in study.stages if name not in parents}
-        seeds: list[Any] = list(dict.fromkeys(study.seeds or [None]))
+        seeds: list[Any] = list(dict.fromkeys(study.seeds or [])) or [None]
         seeds = [None] if "seed" in self._overrides else seeds
         for name, system in systems.items():
             with self._blaming(f"system {name}"):
@@ -224,8 +224,8 @@ class Graph:
         options |= system.evaluate.model_dump(exclude_none=True) | self._evaluation
         search = {key: options[key] for key in options if key in Search.__dataclass_fields__}
         Search(**search).for_model(is_parallel)
-        scoring = [options.get("tokenizer"), options.get("segmenter"), options.get("wat", False)]
-        Scorer(self._corpus.languages[1], *scoring)
+        scoring = {key: options[key] for key in options if key in Scorer.__dataclass_fields__}
+        Scorer(self._corpus.languages[1], **scoring)
         identity = digest([run.id, options])
         flags = {"data": self._path_of(training.data), "name": identity} | options
         folder, name = f"{run.folder}/evaluations/{identity}", f"{run.name}: evaluate"

@@ -23,6 +23,7 @@ class Sender:
         self.folder = run
         self.run: Any = None
         self._start: object = None
+        self._status = ""
 
     def send(self, client: Client, tags: Mapping[str, str] | None = None) -> None:
         folder = self.folder

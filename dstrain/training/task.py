@@ -84,7 +84,6 @@ class Task:
             vocabularies=entries,
             max_source_tokens=min(max(longest, _MIN_SOURCE_LIMIT), recipe.model.max_positions - 2),
             length_ratio=first.tokens[-1] / max(first.tokens[0], 1),
-            revises=recipe.objective.correction > 0,
         )
         vocabularies = {language: corpus.vocabulary(language) for language in languages}
         return Task(recipe, corpus, sources, dev_splits, config, vocabularies)

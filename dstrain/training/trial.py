@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 import torch
 
@@ -57,7 +58,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         share = 1
         while ranks.device.type == "cpu" and tokens / share >= 2 * most and share < shape.rows:
             share *= 2
-        changes = {
+        changes: dict[str, dict[str, Any]] = {
             "train": {"tokens_per_update": tokens // share, "max_steps": 1 << 40},
             "valid": {"every_steps": 0, "patience": 0},
             "checkpoint": {"every_steps": 0, "every_minutes": 0},

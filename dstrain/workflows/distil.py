@@ -24,7 +24,7 @@ def distil(
 ) -> Manifest:
     """Translate a split of `data` into the corpus `out`. Other options are those of `Search`."""
     if starts_ranks(nproc):
-        flags = {"data": data, "out": out, "split": split, "precision": precision}
+        flags: dict[str, Any] = {"data": data, "out": out, "split": split, "precision": precision}
         flags |= search_options | {"overwrite": overwrite}
         run_ranks(command_line("distil", as_list(run), flags), nproc or 1)
     else:

@@ -73,7 +73,7 @@ def evaluate(
     with FileLock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
         record["splits"] = {
-            each: _evaluate_split(translator, search, scorer, *pairs[each], staging / each)
+            each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)
             for each in splits
         }
         record |= {"data": corpus.location, "device": device_name(translator.device)}
@@ -111,10 +111,10 @@ def _evaluate_split(
     translator: Translator,
     search: Search,
     scorer: Scorer,
-    sources: list[str],
-    references: list[str],
+    sides: list[list[str]],
     prefix: Path,
 ) -> dict[str, Any]:
+    sources, references = sides
     start = time.perf_counter()
     outputs = translator.translate(sources, **asdict(search))
     seconds = time.perf_counter() - start

@@ -90,7 +90,8 @@ class System:
 
 def read_systems(found: Sequence[RunFolder | StudyFolder]) -> list[System]:
     common = os.path.commonpath([each.path.parent for each in found])
-    systems, language_models = [], []
+    systems: list[System] = []
+    language_models: list[System] = []
     for each in found:
         name = os.path.relpath(each.path, common)
         if isinstance(each, StudyFolder):
