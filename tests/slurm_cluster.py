@@ -32,8 +32,8 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
 MinJobAge=3600
-NodeName=n1 NodeAddr={n1} CPUs=2
-NodeName=n2 NodeAddr={n2} CPUs=2
+NodeName=n1 NodeAddr={n1} CPUs=2 RealMemory=16000
+NodeName=n2 NodeAddr={n2} CPUs=2 RealMemory=16000
 PartitionName=usual Nodes=ALL Default=YES PriorityTier=1
 PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime=30
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF

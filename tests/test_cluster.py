@@ -130,6 +130,13 @@ def test_training_goes_on_while_a_checkpoint_is_flushed(data, tmp_path, monkeypa
     assert sorted(os.listdir(tmp_path / "checkpoints")) == ["step-000000003", "step-000000006"]
 
 
+def test_training_leaves_the_callers_environment_as_it_was(data, tmp_path):
+    names = {"GLOO_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
+    before = names & os.environ.keys()
+    train_tiny(data, tmp_path)
+    assert names & os.environ.keys() == before
+
+
 def test_slurms_notations():
     forms = {"90": 5400, "1:30": 90, "2:00:01": 7201, "1-2": 93600, "1-0:1": 86460}
     assert {text: slurm.parse_duration(text) for text in forms} == forms

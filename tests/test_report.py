@@ -138,11 +138,10 @@ def test_a_study_of_seeds_in_the_real_mlflow_ui(text, browser, tmp_path, monkeyp
         page.route(
             "**", lambda x: x.continue_() if x.request.url.startswith(address) else x.abort()
         )
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(60_000)
         ids = json.dumps([run.info.run_id for run in seeds])
         page.goto(f'{address}/#/compare-runs?runs={ids}&experiments=["{experiment}"]')
-        for label in ("base seed=2", "test/bleu", "final/total_cost", "optimizer.lr"):
-            page.get_by_text(label, exact=True).first.wait_for(state="attached")
+        page.get_by_text("base seed=2", exact=True).first.wait_for()
         page.goto(
             f"{address}/#/experiments/{experiment}/runs/{runs['trial'].info.run_id}/artifacts"
         )

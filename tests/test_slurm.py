@@ -159,7 +159,7 @@ def test_launchers_work_across_nodes_without_slurm(slurm, data, alone, tmp_path,
 
 def test_the_scripts_take_a_corpus_to_its_scores_and_mlflow(slurm, installed, text, tmp_path):
     def sbatch(name, *arguments, flags=()):
-        flags = ["--wait", "--cpus-per-task=1", "--mem=0", *flags]
+        flags = ["--wait", "--cpus-per-task=1", *flags]
         slurm.output("sbatch", *flags, script(installed, name), *arguments, cwd=tmp_path)
 
     data, run = tmp_path / "my data", tmp_path / "runs" / "first"

@@ -32,13 +32,24 @@ def starts_ranks(nproc: int | None) -> bool:
 
 
 @contextmanager
+def _own_environment() -> Iterator[None]:
+    """What a rank sets for its hardware must not reach the jobs that its caller starts later."""
+    unset = {"GLOO_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"} - os.environ.keys()
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
+
+
+@contextmanager
 def as_rank() -> Iterator[tuple["Ranks", Signals]]:
     """Join the job, watch it for hangs, and requeue it if a warning interrupts the block."""
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
     signals, stall_seconds = Signals(), seconds_from(STALL_SECONDS, 300)
     # DeepSpeed prints its notes to stdout, which is for results.
-    with on_stop_signals(signals.note), redirect_stdout(sys.stderr):
+    with on_stop_signals(signals.note), redirect_stdout(sys.stderr), _own_environment():
         # These import torch, which a mistake in the arguments should not wait for.
         from dstrain.cluster.joining import join_ranks
         from dstrain.cluster.watchdog import ending_if_unmet, watching

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 
 import psutil
 import torch
@@ -33,12 +34,14 @@ def join_ranks() -> Ranks:
         device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)
-    if not dist.is_initialized():
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        store = _meet(rank, size)
-        dist.init_process_group(
-            backend, store=store, rank=rank, world_size=size, timeout=_COLLECTIVE_TIMEOUT
-        )
+    # A caller may have made the process group itself.
+    if not dist.is_initialized() or _meet.cache_info().currsize:
+        store, interface = _meet(rank, size)
+        if interface:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        if not dist.is_initialized():
+            backend = "nccl" if device.type == "cuda" else "gloo"
+            dist.init_process_group(backend, None, _COLLECTIVE_TIMEOUT, size, rank, store)
     main, background = [
         dist.new_group(backend="gloo", timeout=_COLLECTIVE_TIMEOUT) if size > 1 else None
         for _ in range(2)
@@ -80,11 +83,13 @@ def refuse_shared_gpus(places: Sequence[tuple[str, str | None]]) -> None:
             )
 
 
-def _meet(rank: int, size: int) -> dist.Store:
+@cache
+def _meet(rank: int, size: int) -> tuple[dist.Store, str | None]:
+    """The store where all ranks have met, and the network interface for gloo."""
     if size == 1 or STORE_FILE in os.environ:
         # All ranks are on this machine, so nothing should listen on the network.
-        _use_interface_towards([])
-        return dist.HashStore() if size == 1 else dist.FileStore(os.environ[STORE_FILE], size)
+        local = dist.HashStore() if size == 1 else dist.FileStore(os.environ[STORE_FILE], size)
+        return local, _interface_towards([])
     seconds = seconds_from(START_SECONDS, 300)
     try:
         store, _, _ = next(
@@ -101,19 +106,17 @@ def _meet(rank: int, size: int) -> dist.Store:
             f"({str(error).splitlines()[0]}). Check the launcher's node and rank counts, or "
             f"raise {START_SECONDS}."
         ) from error
-    if all(addresses):
-        _use_interface_towards([master, *(address.decode() for address in addresses)])
     store.set_timeout(dist.default_pg_timeout)
-    return store
+    seen = [master, *(address.decode() for address in addresses)]
+    return store, _interface_towards(seen) if all(seen) else None
 
 
-def _use_interface_towards(master_addresses: Sequence[str]) -> None:
+def _interface_towards(master_addresses: Sequence[str]) -> str | None:
     """gloo would go by the host's own name, which many systems resolve to loopback."""
     outside = [each for each in master_addresses if not ipaddress.ip_address(each).is_loopback]
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         # This picks a route and sends nothing.
         probe.connect((outside[0] if outside else "127.0.0.1", 9))
         own = probe.getsockname()[0]
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(entry.address == own for entry in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, found in interfaces for each in found if each.address == own), None)

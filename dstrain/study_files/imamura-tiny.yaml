@@ -2,7 +2,7 @@
 extends: imamura
 data:
   data: {vocab_size: 4000}
-settings: {train.max_steps: 300, valid.every_steps: 100}
+settings: {train.max_steps: 250, valid.every_steps: 125}
 stages:
   equation1:
     recipe: mask-predict-tiny
@@ -15,3 +15,4 @@ stages:
     settings:
       objective: {equation: 2, full_masks: false, correction: 0}
   transformer: {recipe: translate-tiny}
+evaluate: {iterations: 4, beam: 5}

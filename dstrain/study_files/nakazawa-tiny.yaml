@@ -4,8 +4,8 @@ data:
   shared: {vocab_size: 8000}
   separate: {vocab_size: 8000}
 stages:
-  xmlm: {recipe: mlm-tiny, settings: {train.max_steps: 700, model.language_embeddings: true}}
-  mlm: &lm {recipe: mlm-tiny, settings: {train.max_steps: 700}}
+  xmlm: {recipe: mlm-tiny, settings: {train.max_steps: 500, model.language_embeddings: true}}
+  mlm: &lm {recipe: mlm-tiny, settings: {train.max_steps: 500}}
   mlm-zh: *lm
   mlm-ja: *lm
   separate-mlm-zh: *lm
