@@ -54,6 +54,7 @@ LAYOUTS = {
         for config in ("zero0_fp32", "zero2_fp32", "zero3_fp32")
     ],
 }
+IN_PIECES = ["muon", "adam", "correction"]
 RESUMED = [
     ("muon", "zero3_fp32"),
     ("adam", "zero2_fp32"),
@@ -101,6 +102,11 @@ def on_ranks(data, references, tmp_path_factory):
                 )
                 for method, config in RESUMED
             ]
+            small = {"sub_group_size": 2000, "max_live_parameters": 3000, "max_reuse_distance": 0}
+            config = folder / "small.json"
+            zero = {"stage": 3, "stage3_param_persistence_threshold": 0} | small
+            config.write_text(json.dumps({"zero_optimization": zero}))
+            jobs += [job(data, folder / f"small-{each}", each, config) for each in IN_PIECES]
         run_on_ranks(count, jobs, folder)
     return folders
 
@@ -173,6 +179,11 @@ def test_several_ranks_equal_one(references, on_ranks, count, method, config):
     assert summary(run)["world_size"] == count
     assert summary(run).get("dev_bleu") == summary(references / method).get("dev_bleu")
     assert_same_run(run, references / method, ROUNDING)
+
+
+@pytest.mark.parametrize("method", IN_PIECES)
+def test_stage_3_with_buckets_smaller_than_the_model(references, on_ranks, method):
+    assert_same_run(on_ranks[2] / f"small-{method}", references / method, ROUNDING)
 
 
 @pytest.mark.parametrize("method", [method for method, _ in RESUMED])

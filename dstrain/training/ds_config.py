@@ -232,3 +232,8 @@ def _correct_reduction(config: dict[str, Any], corrections: list[str]) -> None:
         corrections.append("gradient_allreduce_op is ignored; dstrain scales the loss itself")
     zero.setdefault("reduce_bucket_size", _BUCKET_ELEMENTS)
     zero.setdefault("allgather_bucket_size", _BUCKET_ELEMENTS)
+    if zero.get("stage") == 3:
+        # DeepSpeed would keep up to a billion gathered weights, and so partition none of ours.
+        zero.setdefault("sub_group_size", _BUCKET_ELEMENTS)
+        for key in ("max_live_parameters", "max_reuse_distance", "prefetch_bucket_size"):
+            zero.setdefault(f"stage3_{key}", zero.pop(key, _BUCKET_ELEMENTS))

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
 import torch
 
 from dstrain.distributed import Ranks
@@ -46,33 +47,39 @@ class Trial:
     steps: int
 
 
+def _for_trial(task: Task, rows: int, is_gpu: bool) -> tuple[Task, int]:
+    """The task with no limit or interruption, and how many times smaller its update is."""
+    recipe, share = task.recipe, 1
+    tokens = recipe.train.tokens_per_update
+    # An update of many micro-batches takes that many times one, so a CPU tries only one.
+    most = recipe.train.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
+    while not is_gpu and tokens / share >= 2 * most and share < rows:
+        share *= 2
+    limits = {"max_steps": 1 << 40, "max_minutes": None, "max_epochs": None}
+    changes: dict[str, dict[str, Any]] = {
+        "train": {"tokens_per_update": tokens // share} | limits,
+        "valid": {"every_steps": 0, "patience": 0},
+        "average": {"final": None},
+        "checkpoint": {"every_steps": 0, "every_minutes": 0},
+        "log": {"every_steps": 1},
+    }
+    sections = {key: getattr(recipe, key).model_copy(update=changes[key]) for key in changes}
+    return replace(task, recipe=recipe.model_copy(update=sections)), share
+
+
 def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
+    is_gpu = ranks.device.type == "cuda"
     with tempfile.TemporaryDirectory(prefix="dstrain-trial-") as folder:
         run, request = RunFolder(folder), replace(request, out=folder)
         task, parents = request.plan()
         objective = task.empty_objective(torch.device("meta"))
-        shape, recipe = task.row_shape(objective), task.recipe
-        # An update of many micro-batches takes that many times one, so a CPU tries only one.
-        tokens = recipe.train.tokens_per_update
-        most = recipe.train.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
-        share = 1
-        while ranks.device.type == "cpu" and tokens / share >= 2 * most and share < shape.rows:
-            share *= 2
-        changes: dict[str, dict[str, Any]] = {
-            "train": {"tokens_per_update": tokens // share, "max_steps": 1 << 40},
-            "valid": {"every_steps": 0, "patience": 0},
-            "checkpoint": {"every_steps": 0, "every_minutes": 0},
-            "log": {"every_steps": 1},
-        }
-        changes["train"] |= dict.fromkeys(["max_minutes", "max_epochs"])
-        sections = {key: getattr(recipe, key).model_copy(update=changes[key]) for key in changes}
-        task = replace(task, recipe=recipe.model_copy(update=sections))
+        task, share = _for_trial(task, task.row_shape(objective).rows, is_gpu)
         settings = load_engine_settings(request.ds_config, ranks.device)
         record = request.describe(task, parents) | {"id": "", "hardware": {"world_size": 1}}
         usage = Usage(run, record, request.started_at, writes=False)
         trainer, room = assemble(task, settings, parents, run, ranks, usage, lambda *_: False)
         start_seconds = usage.seconds
-        if recipe.tracking.mlflow:
+        if task.recipe.tracking.mlflow:
             # For the memory that it takes.
             os.environ["MLFLOW_TRACKING_URI"] = f"{SQLITE}{Path(folder, 'mlflow.db')}"
             Client()
@@ -85,12 +92,8 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         trainer.conclude()
         trainer.feed.close()
 
-    tokens_by_step = [
-        b["tokens"] - a["tokens"] for a, b in zip([{"tokens": 0}, *lines], lines, strict=False)
-    ]
-    durations = [
-        count / line["tokens_per_second"] for count, line in zip(tokens_by_step, lines, strict=True)
-    ]
+    tokens_by_step = np.diff([0, *(line["tokens"] for line in lines)])
+    durations = (tokens_by_step / [line["tokens_per_second"] for line in lines]).tolist()
     warm = len(lines) // 3
     step = fmean(durations[warm:])
     update = step * median(line["time_update"] for line in lines[warm:])
@@ -98,7 +101,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
     states = (trainer.engine.state_of(fragment) for fragment in trainer.engine.fragments)
     return Trial(
         device=device_name(ranks.device),
-        is_gpu=ranks.device.type == "cuda",
+        is_gpu=is_gpu,
         engine=settings,
         parameters=sum(fragment.whole_size for fragment in trainer.engine.fragments),
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
