@@ -21,6 +21,7 @@ from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
 from dstrain.training.request import Request
 from dstrain.training.session import assemble
+from dstrain.training.task import Task
 
 _FEWEST_STEPS, _MOST_STEPS = 4, 200
 
