@@ -9,10 +9,14 @@ from torch import Tensor
 _CHUNK_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
 # Fewer rows would not repay reading the whole table.
 _MIN_CHUNK_ROWS = 512
+# A CPU compiles and keeps a half-precision kernel for each shape: 1.5 MB for every label count.
+_ROW_STEP = 64
 
 
 def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
-    return max(_MIN_CHUNK_ROWS, _CHUNK_LOGITS[device.type] // vocabulary_size // 8 * 8)
+    return max(
+        _MIN_CHUNK_ROWS, _CHUNK_LOGITS[device.type] // vocabulary_size // _ROW_STEP * _ROW_STEP
+    )
 
 
 def output_losses(
@@ -45,16 +49,19 @@ class _OutputLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         exact = torch.promote_types(hidden.dtype, torch.float32)
         nll, uniform, correct = (hidden.new_zeros((), dtype=exact) for _ in range(3))
+        hidden = torch.nn.functional.pad(hidden, (0, 0, 0, -len(labels) % _ROW_STEP))
         hidden_grad = torch.empty_like(hidden)
         weight_grad = torch.zeros_like(weight, dtype=exact) if learns else None
         bias_grad = None if bias is None else torch.zeros_like(bias, dtype=exact)
         rows = chunk_rows(len(weight), hidden.device)
         # One table, overwritten by every chunk and every operation on it, spares much traffic.
-        table = hidden.new_empty(min(rows, len(labels)), len(weight))
+        table = hidden.new_empty(min(rows, len(hidden)), len(weight))
         for start in range(0, len(labels), rows):
             chunk = slice(start, start + rows)
             wanted = labels[chunk, None]
-            logits = torch.mm(hidden[chunk], weight.T, out=table[: len(wanted)]).to(exact)
+            # Rows of padding stay zero, so they add nothing to the gradients.
+            padded = torch.mm(hidden[chunk], weight.T, out=table[: len(hidden[chunk])])
+            logits = padded[: len(wanted)].to(exact)
             if bias is not None:
                 logits += bias
             log_probabilities = torch.log_softmax(logits, -1, out=logits)
@@ -70,13 +77,13 @@ class _OutputLoss(torch.autograd.Function):
             grad.scatter_add_(1, wanted, grad.new_full(wanted.shape, smoothing - 1))
             if bias_grad is not None:
                 bias_grad += grad.sum(0)
-            grad = grad.to(hidden.dtype)
-            torch.mm(grad, weight, out=hidden_grad[chunk])
-            if grad.dtype == exact:
-                weight_grad.addmm_(grad.T, hidden[chunk])
+            if padded.dtype == exact:
+                weight_grad.addmm_(padded.T, hidden[chunk])
             else:
-                weight_grad += grad.T @ hidden[chunk]
-        ctx.grads = hidden_grad, weight_grad, bias_grad
+                padded[: len(wanted)] = grad
+                weight_grad += padded.T @ hidden[chunk]
+            torch.mm(padded, weight, out=hidden_grad[chunk])
+        ctx.grads = hidden_grad[: len(labels)], weight_grad, bias_grad
         loss = (1 - smoothing) * nll + smoothing * uniform
         ctx.mark_non_differentiable(nll, correct)
         return loss, nll, correct
