@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 # These lie at the top of a checkout, and inside the package once installed.
 SHIPPED_FOLDERS = {"dstrain.ds_configs": "ds_configs", "dstrain.slurm": "slurm"}
+CTRANSLATE2 = "ctranslate2>=4.9.5,<5"
 
 setup(
     name="dstrain",
@@ -49,7 +50,16 @@ setup(
         "webdataset>=1.0.2,<2",
     ],
     extras_require={
-        "test": ["hypothesis", "playwright", "pytest", "pytest-xdist", "setuptools>=68", "wheel"],
+        "export": [CTRANSLATE2],
+        "test": [
+            CTRANSLATE2,
+            "hypothesis",
+            "playwright",
+            "pytest",
+            "pytest-xdist",
+            "setuptools>=68",
+            "wheel",
+        ],
         "lint": [
             "mypy==2.5.0",
             "ruff==0.17.8",

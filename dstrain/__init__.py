@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dstrain.workflows.distil import distil
     from dstrain.workflows.doctor import doctor
     from dstrain.workflows.evaluate import evaluate
+    from dstrain.workflows.export import export
     from dstrain.workflows.prepare import prepare, show
     from dstrain.workflows.train import train
     from dstrain.workflows.translate import score_pairs, translate
@@ -36,6 +37,7 @@ __all__ = [
     "distil",
     "doctor",
     "evaluate",
+    "export",
     "extract",
     "mirror",
     "plan",
@@ -59,6 +61,7 @@ _HOMES = {
     "distil": "workflows.distil.distil",
     "doctor": "workflows.doctor.doctor",
     "evaluate": "workflows.evaluate.evaluate",
+    "export": "workflows.export.export",
     "extract": "corpus.mono.extract_sentences",
     "mirror": "studies.mirror.mirror",
     "plan": "studies.plan.plan",

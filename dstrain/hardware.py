@@ -67,6 +67,11 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From the host. Only a copy from pinned memory never makes the host wait for a GPU."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 def matmul_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.1) -> float:
     """FLOP/s of the fastest of a few large products: the ceiling for utilisation."""
     is_slow = dtype != torch.float32 and not has_native_bf16(device)

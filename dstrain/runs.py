@@ -27,6 +27,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
         self.evaluations = self.path / "evaluations"
+        self.profile = self.path / "profile"
         self.metrics_file = self.path / "metrics.jsonl"
 
     def _file(self, name: str) -> Path:

@@ -28,7 +28,7 @@ LAYERS = [
 SOLE_IMPORTERS = {
     "deepspeed": "training", "mlflow": "tracking", "sacrebleu": "evaluation", "webdataset": "data",
     "sentencepiece": "data", "mwparserfromhell": "corpus", "argparse": "cli",
-    "matplotlib": "studies",
+    "matplotlib": "studies", "ctranslate2": "decoding",
 }  # fmt: skip
 
 

@@ -151,6 +151,8 @@ def _train(parser: _Parser) -> None:
     _ds_config(parser)
     _nproc(parser)
     _slurm(parser)
+    purpose = "trace three early steps, and print where their time goes"
+    parser.add_argument("--profile", action="store_true", help=purpose)
     add = parser.add_argument_group("starting from trained weights").add_argument
     add("--init", metavar="RUN", help="a language model for both stacks, or a model to fine-tune")
     add("--init-encoder", metavar="RUN", help="for the encoder alone")
@@ -210,6 +212,14 @@ def _distil(parser: _Parser) -> None:
     add("--overwrite", action="store_true", help="replace another corpus in --out")
     _nproc(parser)
     _search(parser, reranks=False)
+
+
+def _export(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run or its model/")
+    add("--to", required=True, choices=["ctranslate2"])
+    add("--out", required=True, metavar="DIR", help="a new folder")
+    add("--precision", choices=["fp32", "bf16", "fp16", "int8"], help="default: fp32")
 
 
 def _doctor(parser: _Parser) -> None:
@@ -275,6 +285,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "score-pairs": ("give a model's score for each given translation", _score_pairs),
     "average": ("make one model from the mean of several", _average),
     "distil": ("write a teacher's translations, or back-translations, as a corpus", _distil),
+    "export": ("write a model for CTranslate2, a fast decoder", _export),
     "study": ("train and compare several systems, here or on Slurm", _study),
     "status": ("show how far a study's stages have come", _study_folder),
     "cancel": ("stop a study", _study_folder),

@@ -142,6 +142,10 @@ def average(options: Options) -> None:
     _print_lines([f"{options['out']} is the mean of {', '.join(dstrain.average(**options))}."])
 
 
+def export(options: Options) -> None:
+    _print_lines([f"The model is in {dstrain.export(**options)}."])
+
+
 def distil(options: Options) -> None:
     manifest = dstrain.distil(**options)
     if _is_first_rank():

@@ -109,6 +109,7 @@ class TrainSettings(Settings):
     tokens_per_update: Annotated[int, Field(ge=1, le=1 << 24)] = 4096
     micro_batch_tokens: PositiveInt | None = None
     activation_checkpointing: bool = False
+    compile: bool | None = None
     max_skipped_steps: PositiveInt = 25
 
     @property

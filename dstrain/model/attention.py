@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstrain.hardware import send
 from dstrain.model.dropout import dropout
 
 # Queries, keys and values of shape [tokens, heads, head width] give outputs shaped like queries.
@@ -31,6 +32,10 @@ class Packed(NamedTuple):
     positions: Tensor
     lengths: np.ndarray
     languages: Tensor
+
+    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Packed":
+        tokens, positions, languages = map(change, (self.tokens, self.positions, self.languages))
+        return Packed(tokens, positions, self.lengths, languages)
 
 
 def has_varlen_kernel(query: Tensor) -> bool:
@@ -122,7 +127,7 @@ class PackedAttention:
         return query_slots, key_slots, masks
 
     def _on_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._sides[0].tokens.device, non_blocking=True)
+        return send(torch.from_numpy(array), self._sides[0].tokens.device)
 
 
 def group_by_length(lengths: np.ndarray) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ _LEVELS = 1 << 16
 def dropout(values: Tensor, rate: float) -> Tensor:
     if not rate:
         return values
-    if values.device.type != "cpu":
+    if values.device.type != "cpu" or torch.compiler.is_compiling():
         return nn.functional.dropout(values, rate)
     # Seeded from torch's generator, so that its seeding and activation checkpointing both apply.
     generator = np.random.SFC64(int(torch.randint(1 << 62, ())))

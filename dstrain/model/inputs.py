@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from dstrain.data.sentences import PAD, Sentences, positions_within
+from dstrain.hardware import send
 from dstrain.model.attention import Packed
 
 
@@ -26,8 +27,4 @@ def as_packed(sentences: Sentences, language: int, size: int | None = None) -> P
 
 
 def to_device(packed: Packed, device: torch.device) -> Packed:
-    tokens, positions, languages = (
-        tensor.to(device, non_blocking=True)
-        for tensor in (packed.tokens, packed.positions, packed.languages)
-    )
-    return Packed(tokens, positions, packed.lengths, languages)
+    return packed.map_tensors(lambda tensor: send(tensor, device))

@@ -1,7 +1,8 @@
 """The Transformer's layers. All act on a flat list of tokens: [tokens, width]."""
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -30,22 +31,33 @@ def position_angles(positions: Tensor, width: int) -> Tensor:
     return positions[:, None].float() * 10_000.0**-exponents
 
 
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    angles = position_angles(positions, width)
+    return torch.cat([angles.sin(), angles.cos()], -1)
+
+
 def rotate(heads: Tensor, phases: Tensor | None) -> Tensor:
-    """Rotary positions on neighbouring pairs; as a complex product this is one pass."""
+    """Rotary positions on neighbouring pairs. `phases` ends in a cosine and a sine."""
     if phases is None:
         return heads
     pairs = heads.to(torch.promote_types(heads.dtype, torch.float32)).unflatten(-1, (-1, 2))
-    return torch.view_as_real(torch.view_as_complex(pairs) * phases).flatten(-2).to(heads.dtype)
+    # A complex product is one pass, but the compiler cannot fuse it.
+    if torch.compiler.is_compiling():
+        (left, right), (cosine, sine) = pairs.unbind(-1), phases.unbind(-1)
+        turned = torch.stack([left * cosine - right * sine, left * sine + right * cosine], -1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(phases))
+    return turned.flatten(-2).to(heads.dtype)
 
 
 class _Attention(nn.Module):
+    """The weights around an attention. `forward` gives what goes into it."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         head_width = settings.width // settings.heads
         self.head_shape = settings.heads, head_width
-        self.query_norm, self.key_norm = (
-            make_norm(settings, head_width) if settings.qk_norm else nn.Identity() for _ in "qk"
-        )
+        self.key_norm = make_norm(settings, head_width) if settings.qk_norm else nn.Identity()
         self.output = nn.Linear(settings.width, settings.width, settings.bias)
 
     def split_heads(self, projected: Tensor) -> tuple[Tensor, ...]:
@@ -55,15 +67,17 @@ class _Attention(nn.Module):
 class SelfAttention(_Attention):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
+        self.query_norm = copy.deepcopy(self.key_norm)
         self.query_key_value = nn.Linear(settings.width, 3 * settings.width, settings.bias)
 
-    def forward(self, hidden: Tensor, phases: Tensor | None, attend: Attend) -> Tensor:
+    def forward(self, hidden: Tensor, phases: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         query, key, value = self.split_heads(self.query_key_value(hidden))
-        query, key = rotate(self.query_norm(query), phases), rotate(self.key_norm(key), phases)
-        return self.output(attend(query, key, value).flatten(-2))
+        return rotate(self.query_norm(query), phases), rotate(self.key_norm(key), phases), value
 
 
 class CrossAttention(_Attention):
+    """Its queries have no norm: CTranslate2 would apply one across heads, not within each."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
         self.query = nn.Linear(settings.width, settings.width, settings.bias)
@@ -73,9 +87,8 @@ class CrossAttention(_Attention):
         key, value = self.split_heads(self.key_value(encoded))
         return self.key_norm(key), value
 
-    def forward(self, hidden: Tensor, memory: Memory) -> Tensor:
-        query = self.query_norm(self.query(hidden).unflatten(-1, self.head_shape))
-        return self.output(memory.attend(query, memory.key, memory.value).flatten(-2))
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.query(hidden).unflatten(-1, self.head_shape)
 
 
 class FeedForward(nn.Module):
@@ -96,8 +109,11 @@ class FeedForward(nn.Module):
 
 
 class Layer(nn.Module):
+    """Three parts with attention between them, so that no part depends on sentence lengths."""
+
     def __init__(self, settings: ModelSettings, attends_to_source: bool) -> None:
         super().__init__()
+        self.attends_to_source = attends_to_source
         self.is_pre_norm = settings.norm_position == "pre"
         self.dropout = Dropout(settings.dropout)
         self.self_attention = SelfAttention(settings)
@@ -111,14 +127,37 @@ class Layer(nn.Module):
     def forward(
         self, hidden: Tensor, phases: Tensor | None, attend: Attend, memory: Memory | None
     ) -> Tensor:
-        hidden = self._add(self.self_attention, self.self_attention_norm, hidden, phases, attend)
+        attended = attend(*self._before_attention(hidden, phases))
         if memory is not None:
-            hidden = self._add(self.cross_attention, self.cross_attention_norm, hidden, memory)
-        return self._add(self.feed_forward, self.feed_forward_norm, hidden)
+            hidden, query = self._between_attentions(hidden, attended)
+            attended = memory.attend(query, memory.key, memory.value)
+        return self._after_attention(hidden, attended)
 
-    def _add(
-        self, sublayer: nn.Module, norm: nn.Module, hidden: Tensor, *context: object
-    ) -> Tensor:
-        if self.is_pre_norm:
-            return hidden + self.dropout(sublayer(norm(hidden), *context))
-        return norm(hidden + self.dropout(sublayer(hidden, *context)))
+    def compile_parts(self, **options: Any) -> None:
+        """All layers of a stack share the compiled code."""
+        for name in ("_before_attention", "_between_attentions", "_after_attention"):
+            setattr(self, name, torch.compile(getattr(self, name), **options))
+
+    def _before_attention(self, hidden: Tensor, phases: Tensor | None) -> tuple[Tensor, ...]:
+        return self.self_attention(self._read(hidden, self.self_attention_norm), phases)
+
+    def _between_attentions(self, hidden: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
+        change = self.self_attention.output(attended.flatten(-2))
+        hidden = self._add(hidden, change, self.self_attention_norm)
+        return hidden, self.cross_attention(self._read(hidden, self.cross_attention_norm))
+
+    def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        attention: _Attention = self.self_attention
+        norm = self.self_attention_norm
+        if self.attends_to_source:
+            attention, norm = self.cross_attention, self.cross_attention_norm
+        hidden = self._add(hidden, attention.output(attended.flatten(-2)), norm)
+        change = self.feed_forward(self._read(hidden, self.feed_forward_norm))
+        return self._add(hidden, change, self.feed_forward_norm)
+
+    def _read(self, hidden: Tensor, norm: nn.Module) -> Tensor:
+        return norm(hidden) if self.is_pre_norm else hidden
+
+    def _add(self, hidden: Tensor, change: Tensor, norm: nn.Module) -> Tensor:
+        hidden = hidden + self.dropout(change)
+        return hidden if self.is_pre_norm else norm(hidden)

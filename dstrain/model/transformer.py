@@ -1,6 +1,7 @@
 """The one Transformer: an encoder, and a decoder unless it is a language model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch.utils.checkpoint import checkpoint
 
 from dstrain.config.schema import ModelSettings
 from dstrain.data.sentences import positions_within
+from dstrain.hardware import send
 from dstrain.model.attention import Attend, Packed, PackedAttention
 from dstrain.model.dropout import Dropout
 from dstrain.model.inputs import padded
-from dstrain.model.layers import Layer, Memory, make_norm, position_angles
+from dstrain.model.layers import Layer, Memory, make_norm, position_angles, sinusoids
 
 _SHAPE_STEP = 64
 
@@ -42,15 +44,14 @@ class Stack(nn.Module):
         settings = self.settings
         if self.has_places:
             remaining = np.repeat(text.lengths - 1, text.lengths) - positions_within(text.lengths)
-            from_end = padded(remaining, len(vectors)).to(vectors.device, non_blocking=True)
+            from_end = send(padded(remaining, len(vectors)), vectors.device)
             vectors = vectors + (self.from_start(text.positions) + self.from_end(from_end)) / 2
         if settings.scale_embeddings:
             vectors = vectors * settings.width**0.5
         if settings.positions == "learned":
             vectors = vectors + self.positions(text.positions)
         elif settings.positions == "sinusoidal":
-            angles = position_angles(text.positions, settings.width)
-            vectors = vectors + torch.cat([angles.sin(), angles.cos()], -1).to(vectors.dtype)
+            vectors = vectors + sinusoids(text.positions, settings.width).to(vectors.dtype)
         if settings.language_embeddings:
             vectors = vectors + self.languages(text.languages)
         return self.dropout(self.embedding_norm(vectors))
@@ -65,7 +66,7 @@ class Stack(nn.Module):
         phases = None
         if self.settings.positions == "rotary":
             angles = position_angles(positions, self.settings.width // self.settings.heads)
-            phases = torch.polar(torch.ones_like(angles), angles)[:, None]
+            phases = torch.stack([angles.cos(), angles.sin()], -1)[:, None]
         for layer, attend, memory in zip(self.layers, attends, memories, strict=True):
             if self.recomputes_activations and self.training:
                 hidden = checkpoint(layer, hidden, phases, attend, memory, use_reentrant=False)
@@ -115,6 +116,11 @@ class Transformer(nn.Module):
             if isinstance(stack, Stack):
                 stack.recomputes_activations = enabled
 
+    def compile_layers(self, **options: Any) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Layer):
+                layer.compile_parts(**options)
+
     def encode(self, text: Packed, causal: bool = False) -> Tensor:
         return self.encoder.run_packed(
             self.encoder.embed(self.tokens(text.tokens), text), text, causal
@@ -132,7 +138,7 @@ class Transformer(nn.Module):
             order = np.pad(order, (0, -len(order) % _SHAPE_STEP), "edge")
         is_added = order == len(source.tokens)
         index, added, kept = (
-            torch.from_numpy(array).to(source.tokens.device, non_blocking=True)
+            send(torch.from_numpy(array), source.tokens.device)
             for array in (order, np.flatnonzero(is_added), np.flatnonzero(~is_added))
         )
         embedded = self.encoder.embed(self.tokens(source.tokens), source)

@@ -1,6 +1,6 @@
 """What the loop needs from an objective."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from dstrain.config.schema import ObjectiveSettings
 from dstrain.data.sentences import Block
+from dstrain.hardware import send
 from dstrain.model.attention import Packed
 from dstrain.model.flops import forward_flops
-from dstrain.model.inputs import to_device
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.loss import output_losses
 
@@ -45,12 +45,15 @@ class Batch:
     extras: dict[str, Tensor] = field(default_factory=dict)
 
     def to(self, device: torch.device) -> "Batch":
+        return self.map_tensors(lambda tensor: send(tensor, device))
+
+    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         return replace(
             self,
-            inputs=tuple(to_device(packed, device) for packed in self.inputs),
-            label_places=self.label_places.to(device, non_blocking=True),
-            labels=self.labels.to(device, non_blocking=True),
-            extras={name: each.to(device, non_blocking=True) for name, each in self.extras.items()},
+            inputs=tuple(packed.map_tensors(change) for packed in self.inputs),
+            label_places=change(self.label_places),
+            labels=change(self.labels),
+            extras={name: change(each) for name, each in self.extras.items()},
         )
 
 

@@ -70,14 +70,18 @@ def _fast_half_precisions(device: torch.device | None) -> dict[str, bool]:
     }
 
 
-def default_name(device: torch.device | None) -> str:
+def default_name(device: torch.device | None, ranks: int = 1) -> str:
+    # Only from stage 2 are gradients reduced while a GPU still computes the rest.
+    stage = 2 if device is not None and device.type == "cuda" and ranks > 1 else 1
     halves = (name for name, is_fast in _fast_half_precisions(device).items() if is_fast)
-    return next((f"zero1_{name}" for name in halves), "zero0_fp32")
+    return next((f"zero{stage}_{name}" for name in halves), "zero0_fp32")
 
 
-def load_engine_settings(name: str | Path | None, device: torch.device | None) -> EngineSettings:
+def load_engine_settings(
+    name: str | Path | None, device: torch.device | None, ranks: int = 1
+) -> EngineSettings:
     """With no `device`, only what would be wrong on every device is refused."""
-    path = find_file(name or default_name(device), "DeepSpeed config", "ds_configs", ".json")
+    path = find_file(name or default_name(device, ranks), "DeepSpeed config", "ds_configs", ".json")
     config = _read(path)
     _refuse_misspelt_sections(config, path)
     corrections = [

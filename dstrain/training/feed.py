@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from dstrain.data.packing import RowShape
 from dstrain.data.sentences import empty_block
@@ -34,6 +35,7 @@ class Feed:
         rows_per_batch: int,
         steps_done: int = 0,
         cursors: Cursors | None = None,
+        device: torch.device | None = None,
     ) -> None:
         seed, weights = task.recipe.seed, [source.weight for source in task.sources.values()]
         self._task, self._objective, self._seed = task, objective, seed
@@ -56,6 +58,10 @@ class Feed:
         self._sizes = shape.padded_sizes(-(-most_rows // self._batch_count))
         self._next_step = steps_done + 1
         self._thread = ThreadPoolExecutor(1, "dstrain-feed")
+        self._pins = device is not None and device.type == "cuda"
+        if self._pins:
+            # A new thread would pin through GPU 0, and take memory there.
+            self._thread.submit(torch.cuda.set_device, device).result()
         self._pending: deque[Future[Update]] = deque()
 
     def __next__(self) -> Update:
@@ -86,6 +92,8 @@ class Feed:
             self._objective.collate(rows[first :: self._batch_count] or nothing, self._sizes)
             for first in range(self._batch_count)
         ]
+        if self._pins:
+            batches = [batch.map_tensors(torch.Tensor.pin_memory) for batch in batches]
         return Update(
             batches, {name: dict(stream.cursors) for name, stream in self._streams.items()}
         )

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from dstrain.training.checkpoints import CheckpointWriter
 from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
+from dstrain.training.profile import profiling
 from dstrain.training.schedule import learning_rate, nearest_limit
 from dstrain.training.snapshots import Snapshots, average_into
 from dstrain.training.state import LoopState, Scores, is_better
@@ -61,14 +62,18 @@ class Trainer:
         self._seconds_for_validation = math.inf
         self._rate = 0.0
 
-    def train(self) -> str:
+    def train(self, profiles: bool) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
+        watching = profiling(self.run.profile, self.ranks) if profiles else nullcontext(None)
         with self._progress_line, ExitStack() as cleanup:
             cleanup.callback(self._writer.wait, _LAST_WRITE_SECONDS)
-            with self.ranks.progress.unhurried():
-                reason = self.take_step()
-            while reason is None:
-                reason = self.take_step()
+            with watching as note_step:
+                with self.ranks.progress.unhurried():
+                    reason = self.take_step()
+                while reason is None:
+                    if note_step:
+                        note_step()
+                    reason = self.take_step()
             self.conclude(validates=reason != INTERRUPTED)
         return reason
 

@@ -21,6 +21,7 @@ _FREE_TO_CHANGE = (
     *_LIMITS,
     "train.micro_batch_tokens",
     "train.activation_checkpointing",
+    "train.compile",
     "train.max_skipped_steps",
     "valid.every_steps",
     "average.",

@@ -24,6 +24,7 @@ class Request:
     # Where each stack's starting weights come from.
     parents: Mapping[str, str | Path]
     started_at: float
+    profiles: bool = False
 
     def plan(self) -> tuple[Task, Parents]:
         corpora = [PreparedCorpus(location) for location in self.data]

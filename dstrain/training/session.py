@@ -21,6 +21,7 @@ from dstrain.tracking.provenance import code_versions
 from dstrain.tracking.sender import Sender
 from dstrain.tracking.usage import Usage
 from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
+from dstrain.training.compiling import should_compile
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
@@ -52,7 +53,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 if ranks.is_first:
                     cleanup.enter_context(run.claimed())
                     cleanup.enter_context(_noting_refusal(run))
-                settings = load_engine_settings(request.ds_config, ranks.device)
+                settings = load_engine_settings(request.ds_config, ranks.device, ranks.size)
             with ranks.together():
                 run.await_sight(ranks.hosts[ranks.rank])
                 described = request.describe(task, parents) | _describe(settings, ranks)
@@ -78,7 +79,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         mirror = Mirror(Sender(run).send) if mirrors else None
         ending = "FAILED"
         try:
-            reason = trainer.train()
+            reason = trainer.train(request.profiles)
             if reason == INTERRUPTED:
                 ending = "KILLED"
                 message = f"Stopped at step {trainer.state.step}. The same command resumes."
@@ -132,6 +133,8 @@ def assemble(
     with ranks.together():
         row_bytes = row_activation_bytes(task, objective, shape)
     objective.model.recompute_activations(recipe.train.activation_checkpointing)
+    if should_compile(recipe.train.compile, settings.stage, ranks):
+        objective.model.compile_layers()
 
     for correction in settings.corrections:
         log.info("%s: %s.", settings.name, correction)
@@ -147,7 +150,7 @@ def assemble(
     with ranks.together():
         validator = Validator(task, objective, shape, rows, ranks)
     lanes = range(ranks.rank, shape.rows, ranks.size)
-    feed = Feed(task, objective, shape, lanes, rows, state.step, state.cursors)
+    feed = Feed(task, objective, shape, lanes, rows, state.step, state.cursors, ranks.device)
     epoch_tokens = sum(task.tokens_per_side(objective))
     meter = Meter(state.totals, state.since_logged, ranks, epoch_tokens, ceiling, engine.stopwatch)
 

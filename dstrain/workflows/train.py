@@ -29,6 +29,7 @@ def train(
     init_decoder: str | Path | None = None,
     slurm: str | Path | None = None,
     dry_run: bool = False,
+    profile: bool = False,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Train, or resume, the run in `out`, and return its summary.
@@ -52,8 +53,8 @@ def train(
         raise UserError("--dry-run shows what --slurm would submit. Add --slurm, or remove it.")
     stacks = {"encoder": init or init_encoder, "decoder": init or init_decoder}
     parents = {stack: path for stack, path in stacks.items() if path}
-    fields = Path(recipe).stem, settings, corpora, out, ds_config, parents, started_at
-    flags = {"data": corpora, "out": out, "ds_config": ds_config}
+    fields = Path(recipe).stem, settings, corpora, out, ds_config, parents, started_at, profile
+    flags = {"data": corpora, "out": out, "ds_config": ds_config, "profile": profile}
     flags |= {f"init_{stack}": path for stack, path in parents.items()}
     if site:
         from dstrain.training.request import Request
