@@ -6,10 +6,10 @@ Both have 6 layers of width 512, 16,000 pieces, 32 windows of 256 tokens, 15% ma
 (on attention too) and fused AdamW. The peer needs: pip install torch==2.13.0 transformers==5.27.1
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
-import torch
 from common import (
     PEER_ENVIRONMENT,
     corpus_parser,
@@ -21,9 +21,26 @@ from common import (
 )
 
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.hardware import has_native_bf16
+from dstrain.hardware import choose_device, has_native_bf16
 
 PIECES, WARM_UP_STEPS = 16000, 4
+
+
+def prepare_text(options) -> Path:
+    mono = f"{options.tgt}={side_file(options.corpus, 'train', options.tgt)}"
+    return prepare_for_speed(options, PIECES, "--mono", mono)
+
+
+def transformers_rate(
+    python: str, data: Path, steps: int, warm_up: int, windows: int, **settings: float
+) -> float:
+    text, tokens = PreparedCorpus(data).read_split("train")[1], data.parent / "tokens.npy"
+    np.save(tokens, np.resize(text.framed(start=False, end=True).tokens, (steps, windows, 256)))
+    device = choose_device()
+    arguments = {"tokens": str(tokens), "pieces": PIECES, "warm_up": warm_up, **settings}
+    arguments |= {"device": device.type, "uses_bf16": has_native_bf16(device)}
+    peer = Path(__file__).with_name("bert_loop.py")
+    return float(run(python, peer, json.dumps(arguments), env=PEER_ENVIRONMENT))
 
 
 def main() -> None:
@@ -31,24 +48,10 @@ def main() -> None:
     parser.add_argument("python")
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
-    tokens = options.work / "tokens.npy"
-    mono = f"{options.tgt}={side_file(options.corpus, 'train', options.tgt)}"
-    data = prepare_for_speed(options, PIECES, "--mono", mono)
-    (text,) = PreparedCorpus(data).read_split(f"mono.{options.tgt}")
-    np.save(
-        tokens,
-        text.framed(start=False, end=True).tokens[: options.steps * 8192].reshape(-1, 32, 256),
-    )
-
-    precision = "bf16" if has_native_bf16(torch.device("cpu")) else "fp32"
-    peer = Path(__file__).with_name("bert_loop.py")
-    theirs = float(
-        run(options.python, peer, tokens, PIECES, WARM_UP_STEPS, precision, env=PEER_ENVIRONMENT)
-    )
+    data, steps = prepare_text(options), (options.steps, WARM_UP_STEPS)
+    theirs = transformers_rate(options.python, data, *steps, 32, mask_rate=0.15, dropout=0.1)
     size = ["model.width=512", "model.feed_forward_width=2048"]
-    ours = dstrain_rate(
-        "nakazawa-mlm", data, options.work / "run", options.steps, WARM_UP_STEPS, *size
-    )
+    ours = dstrain_rate("nakazawa-mlm", data, options.work / "run", *steps, *size)
     print(
         f"{hardware()}\ndstrain {ours:.0f} tokens/s, transformers {theirs:.0f} tokens/s: "
         f"{ours / theirs:.2f} times"

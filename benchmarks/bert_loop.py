@@ -1,5 +1,6 @@
 """The peer's side of against_transformers.py: a bare loop, with no Trainer or loader to slow it."""
 
+import json
 import sys
 import time
 
@@ -8,21 +9,31 @@ import torch
 from transformers import BertConfig, BertForMaskedLM
 
 
-def main(tokens: str, pieces: str, warm_up: str, precision: str) -> None:
+def main(
+    tokens: str,
+    pieces: int,
+    warm_up: int,
+    device: str,
+    uses_bf16: bool,
+    mask_rate: float,
+    dropout: float,
+) -> None:
     config = BertConfig(
-        vocab_size=int(pieces),
+        vocab_size=pieces,
         hidden_size=512,
         num_hidden_layers=6,
         num_attention_heads=8,
         intermediate_size=2048,
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=dropout,
     )
-    model = BertForMaskedLM(config).train()
+    model = BertForMaskedLM(config).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    batches = torch.from_numpy(np.load(tokens)).long()
+    batches = torch.from_numpy(np.load(tokens)).long().to(device)
     ends = []
     for batch in batches:
-        is_chosen = torch.rand(batch.shape) < 0.15
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+        is_chosen = torch.rand(batch.shape, device=device) < mask_rate
+        with torch.autocast(device, torch.bfloat16, enabled=uses_bf16):
             loss = model(
                 input_ids=batch.masked_fill(is_chosen, 3),
                 labels=batch.masked_fill(~is_chosen, -100),
@@ -31,9 +42,11 @@ def main(tokens: str, pieces: str, warm_up: str, precision: str) -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
         optimizer.zero_grad()
+        if len(ends) + 1 in (warm_up, len(batches)):
+            torch.get_device_module(device).synchronize()
         ends.append(time.perf_counter())
-    print(batches[int(warm_up) :].numel() / (ends[-1] - ends[int(warm_up) - 1]))
+    print(batches[warm_up:].numel() / (ends[-1] - ends[warm_up - 1]))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(**json.loads(sys.argv[1]))

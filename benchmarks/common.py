@@ -104,6 +104,18 @@ def dstrain_rate(
     )
 
 
+def untrained_model(recipe: str, data: Path, overrides: dict | None = None):
+    from dstrain.config.recipe import load_recipe
+    from dstrain.data.prepared import PreparedCorpus
+    from dstrain.model.initialisation import initialise
+    from dstrain.training.task import Task
+
+    task = Task.plan(load_recipe(recipe, overrides or {}), PreparedCorpus(data))
+    objective = task.new_objective().eval()
+    initialise(objective.model, seed=1)
+    return task.stored(objective)
+
+
 def hardware() -> str:
     import torch
 

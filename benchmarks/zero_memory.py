@@ -1,6 +1,6 @@
 """Peak memory per rank under each ZeRO stage, then ZeRO-3 within a cap that one rank cannot keep.
 
-python benchmarks/zero_memory.py CORPUS zh ja WORK [--cap-gb 2.8]
+python benchmarks/zero_memory.py CORPUS zh ja WORK [--cap-gb 3.7]
 
 As a scheduler would, the benchmark kills a job once any rank's resident memory passes the cap.
 """
@@ -15,6 +15,7 @@ from common import DSTRAIN, corpus_parser, metrics, prepare_for_speed, train
 
 SETTINGS = [
     "optimizer.name=adam", "optimizer.lr=1e-4", "model.dropout=0", "train.tokens_per_update=600",
+    "model.encoder_layers=8", "model.decoder_layers=8",
     "log.every_steps=1", "average.keep=0", "checkpoint.keep=1", "tracking.mlflow=false",
 ]  # fmt: skip
 
@@ -33,7 +34,7 @@ def within(cap_gb: float, words: list[object]) -> str:
 
 def main() -> None:
     parser = corpus_parser(__doc__)
-    parser.add_argument("--cap-gb", type=float, default=2.8)
+    parser.add_argument("--cap-gb", type=float, default=3.7)
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--only-capped", action="store_true")
     options = parser.parse_args()

@@ -14,7 +14,7 @@ from dstrain.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -56,10 +56,18 @@ def device_name(device: torch.device) -> str:
 
 def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, and faulting them in again costs a sixth of a step."""
+    _tune_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: (1 << 31) - 1})
+
+
+def return_freed_memory() -> None:
+    """The opposite, where memory counts for more: gaps between kept blocks add half to the peak."""
+    _tune_allocator({_M_MMAP_MAX: 1 << 16, _M_MMAP_THRESHOLD: 1 << 21})
+
+
+def _tune_allocator(options: dict[int, int]) -> None:
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+        for option, value in options.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def synchronize(device: torch.device) -> None:

@@ -17,7 +17,7 @@ from dstrain.config.schema import ModelSettings
 from dstrain.corpus.lines import decode_lines
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, slice_block
-from dstrain.decoding.beam import beam_search
+from dstrain.decoding.beam import beam_search, top
 from dstrain.decoding.common import Hypothesis
 from dstrain.decoding.splitting import split_line
 from dstrain.evaluation.scores import corpus_bleu
@@ -182,3 +182,10 @@ def test_mistakes_in_options_are_refused(trained, text, tmp_path, capfd):
     assert "no device" in refusal(capfd, "translate", trained, *source, "--device", "cuda:99")
     assert "absent.zh" in refusal(capfd, "translate", trained, "--input", tmp_path / "absent.zh")
     assert run_cli("translate", trained, input="").stdout == ""
+
+
+@pytest.mark.parametrize("size", [5, 640, 1000, 4097])
+def test_the_search_by_blocks_finds_the_best_tokens(size):
+    table = torch.randn(7, 3, size, generator=torch.Generator().manual_seed(size))
+    table[0, :, -1], table[1, :, 70:74] = 9, torch.arange(5.0, 9)[: max(0, size - 70)]
+    torch.testing.assert_close(top(table, 4), tuple(table.topk(4)))

@@ -10,6 +10,8 @@ from dstrain.decoding.cache import IncrementalDecoder
 from dstrain.decoding.common import Hypothesis, mix
 from dstrain.model.transformer import Transformer
 
+_BLOCK = 64
+
 
 @torch.inference_mode()
 def beam_search(
@@ -63,7 +65,7 @@ def beam_search(
             live = [live[place] for place in going]
             sums, parents, tokens = sums[index], parents[index], tokens[index]
         for decoder in decoders if beam > 1 or index is not None else []:
-            decoder.reorder(parents.flatten(), index)
+            decoder.reorder(parents, index)
         history = torch.cat([history[parents.flatten()], tokens.reshape(-1, 1)], 1)
     return finished
 
@@ -80,7 +82,7 @@ def _best_continuations(
     """The best 2 x beam, so that `beam` remain even if every hypothesis ends here."""
     sentences, width, vocabulary_size = log_probabilities.shape
     per_hypothesis = min(beam + 1, vocabulary_size)
-    best, tokens = log_probabilities.topk(per_hypothesis)
+    best, tokens = top(log_probabilities, per_hypothesis)
     candidates = (sums[:, :, None] + best).flatten(1)
     candidate_sums, flat = candidates.topk(min(2 * beam, candidates.shape[1]))
     first_hypotheses = torch.arange(sentences, device=sums.device)[:, None] * width
@@ -89,6 +91,20 @@ def _best_continuations(
         first_hypotheses + flat // per_hypothesis,
         tokens.flatten(1).gather(1, flat),
     )
+
+
+def top(table: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `topk`, but searching only the blocks with the highest maxima, which is far quicker."""
+    blocks = table.shape[-1] // _BLOCK
+    if blocks <= 2 * count:
+        return table.topk(count)
+    columns = torch.arange(table.shape[-1], device=table.device)
+    maxima = table[..., : blocks * _BLOCK].unflatten(-1, (blocks, _BLOCK)).amax(-1)
+    chosen = maxima.topk(count).indices[..., None] * _BLOCK + columns[:_BLOCK]
+    rest = columns[blocks * _BLOCK :].expand(*table.shape[:-1], -1)
+    columns = torch.cat([chosen.flatten(-2), rest], -1)
+    values, places = table.gather(-1, columns).topk(count)
+    return values, columns.gather(-1, places)
 
 
 def _is_done(finished: list[Hypothesis], beam: int, best_live_score: float) -> bool:

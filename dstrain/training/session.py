@@ -9,7 +9,7 @@ import torch
 
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted, UnsupportedError
-from dstrain.hardware import device_name, keep_freed_memory, matmul_rate
+from dstrain.hardware import device_name, keep_freed_memory, matmul_rate, return_freed_memory
 from dstrain.messages import log
 from dstrain.model.initialisation import initialise
 from dstrain.model.stored import read_provenance
@@ -121,6 +121,8 @@ def assemble(
     recipe = task.recipe
     checkpoint = start if isinstance(start, Checkpoint) else None
     keep_freed_memory()
+    if settings.stage >= 2 and ranks.size > 1 and ranks.device.type == "cpu":
+        return_freed_memory()
     objective = task.new_objective()
     state = LoopState.model_validate(checkpoint.state) if checkpoint else LoopState()
     if isinstance(start, Checkpoint):

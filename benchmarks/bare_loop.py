@@ -1,0 +1,66 @@
+"""What DeepSpeed, data and tracking add to a step, and what a second rank gains: Transformer-base.
+
+python benchmarks/bare_loop.py CORPUS zh ja WORK [--steps 12] [--no-ranks]
+
+The bare loop has the same model and loss, batches made beforehand, and torch's fused AdamW.
+"""
+
+import os
+import time
+from contextlib import closing
+
+import torch
+from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
+
+from dstrain.config.recipe import load_recipe
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.hardware import has_native_bf16, keep_freed_memory
+from dstrain.model.initialisation import initialise
+from dstrain.training.feed import Feed
+from dstrain.training.task import Task
+
+RECIPE, PIECES, TOKENS, WARM_UP_STEPS = "imamura-transformer", 16000, 4000, 3
+
+
+def bare_rate(data, steps: int) -> float:
+    keep_freed_memory()
+    task = Task.plan(load_recipe(RECIPE, {"train.tokens_per_update": TOKENS}), PreparedCorpus(data))
+    objective = task.new_objective()
+    initialise(objective.model, seed=1)
+    objective.to(torch.bfloat16 if has_native_bf16(torch.device("cpu")) else torch.float32)
+    shape = task.row_shape(objective)
+    with closing(Feed(task, objective, shape, range(shape.rows), shape.rows)) as feed:
+        batches = [next(feed).batches[0] for _ in range(steps)]
+    optimizer, ends = torch.optim.AdamW(objective.parameters(), 1e-6, fused=True), []
+    for batch in batches:
+        (objective(batch)["loss"] / batch.counts.labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        ends.append(time.perf_counter())
+    tokens = sum(batch.counts.tokens for batch in batches[WARM_UP_STEPS:])
+    return tokens / (ends[-1] - ends[WARM_UP_STEPS - 1])
+
+
+def main() -> None:
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--no-ranks", action="store_true")
+    options = parser.parse_args()
+    data, cores = prepare_for_speed(options, PIECES), sorted(os.sched_getaffinity(0))
+
+    def rate(name: str, *words: str) -> float:
+        words += (f"train.tokens_per_update={TOKENS}",)
+        return dstrain_rate(RECIPE, data, options.work / name, options.steps, WARM_UP_STEPS, *words)
+
+    os.sched_setaffinity(0, cores[:1])
+    torch.set_num_threads(1)
+    bare, one = bare_rate(data, options.steps), rate("one")
+    print(f"{hardware()}\nBare loop {bare:.0f} tokens/s, dstrain {one:.0f}: {bare / one - 1:+.1%}")
+    if not options.no_ranks:
+        os.sched_setaffinity(0, cores[:2])
+        two = rate("two", "--nproc=2")
+        print(f"Two ranks on two cores {two:.0f} tokens/s: {two / one:.2f} times one on one")
+
+
+if __name__ == "__main__":
+    main()
