@@ -48,7 +48,7 @@ class ModelSettings(Settings):
     causal_decoder: bool = True
     length_head: bool = False
     decoder_places: bool = False
-    init: Literal["zero_output", "xavier", "xlm", "bert"] = "zero_output"
+    init: Literal["zero_output", "copying", "xavier", "xlm", "bert"] = "zero_output"
     dropout: Fraction = 0.0
     attention_dropout: bool = False
 

@@ -1,10 +1,13 @@
 """The starting weights of each architecture."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dstrain.data.sentences import PAD
+from dstrain.model.layers import CrossAttention
 from dstrain.model.transformer import Transformer
+
+_COPYING_GAIN = 4
 
 
 @torch.no_grad()
@@ -20,10 +23,23 @@ def initialise(model: Transformer, seed: int) -> None:
         elif isinstance(module, nn.Linear):
             _initialise_linear(module, name.rpartition(".")[2], scheme, generator)
     last_norm = (model.decoder if model.settings.decoder_layers else model.encoder).final_norm
-    if scheme == "zero_output" and isinstance(last_norm, nn.LayerNorm):
+    signs = torch.ones(width)
+    if scheme in ("zero_output", "copying") and isinstance(last_norm, nn.LayerNorm):
         # Layers start as the identity, so with a tied table each token would predict itself with
         # a logit of sqrt(width). Alternating signs cancel that.
-        last_norm.weight[::2] = -1
+        signs[::2] = -1
+        last_norm.weight.copy_(signs)
+    for module in model.modules():
+        if scheme == "copying" and isinstance(module, CrossAttention):
+            _start_as_copying(module, signs, generator)
+
+
+def _start_as_copying(attention: CrossAttention, signs: Tensor, generator: torch.Generator) -> None:
+    """Look for source tokens like this one, and raise the logits of what is found."""
+    keys, values = attention.key_value.weight.chunk(2)
+    keys.copy_(attention.query.weight)
+    nn.init.orthogonal_(values, generator=generator)
+    attention.output.weight.copy_(_COPYING_GAIN * signs[:, None] * values.T)
 
 
 def _initialise_linear(

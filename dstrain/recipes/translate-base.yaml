@@ -7,8 +7,6 @@ model:
   encoder_layers: 6
   decoder_layers: 6
   dropout: 0.1
-optimizer:
-  weight_decay: 0.05
 schedule:
   warmup_steps: 200
 train:

@@ -1,14 +1,16 @@
 # Our best method at a size that two CPU cores train in minutes.
 model:
-  width: 256
+  width: 192
   heads: 4
-  feed_forward_width: 1024
-  encoder_layers: 3
-  decoder_layers: 3
+  feed_forward_width: 512
+  encoder_layers: 2
+  decoder_layers: 2
   qk_norm: true
+  init: copying
 optimizer:
   name: muon
   lr: 8.0e-3
+  weight_decay: 0.1
 schedule:
   name: linear_decay
   warmup_steps: 40

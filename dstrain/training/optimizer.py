@@ -20,7 +20,7 @@ from dstrain.training.muon import MatrixExchange
 # Under Muon, `optimizer.lr` is the rate of the token tables at this width, and carries to others.
 _REFERENCE_WIDTH = 256
 # A square matrix's step has about this spectral norm per unit of `optimizer.lr`.
-MUON_GAIN = 1.2
+MUON_GAIN = 2.4
 
 _STATES = {"adam": ("first_moment", "second_moment"), "muon": ("momentum",)}
 
