@@ -60,7 +60,10 @@ def main() -> None:
     search = {"beam_size": BEAM, "min_decoding_length": LENGTH, "max_decoding_length": LENGTH}
     rates = []
     for recipe, words in (("imamura-transformer", []), ("translate-base", options.settings)):
-        untrained_model(recipe, data, parse_overrides(words)).save(work / recipe, {})
+        # CTranslate2 would store equal matrices, such as zeros, only once.
+        untrained_model(recipe, data, parse_overrides([*words, "model.init=xavier"])).save(
+            work / recipe, {}
+        )
         exported = dstrain.export(work / recipe, out=work / f"{recipe}-int8", precision="int8")
         rates.append(max(translate(exported, sources[:SENTENCES], **search)[1] for _ in range(2)))
     print(hardware())

@@ -6,6 +6,7 @@ The large input is the corpus and 200 steps of a narrow model; the small one is 
 """
 
 import bz2
+import shutil
 import subprocess
 import sys
 import time
@@ -17,8 +18,19 @@ from dstrain.corpus.lines import read_lines
 
 SHAPE = ["model.width=64", "model.feed_forward_width=128", "train.tokens_per_update=1024"]
 LAUNCHERS = {
-    "deepspeed": ["deepspeed", "--num_accelerators=1", "--module", "dstrain"],
-    "torchrun": ["torchrun", "--standalone", "--nproc-per-node=1", "-m", "dstrain"],
+    "deepspeed": [
+        Path(sys.executable).with_name("deepspeed"),
+        "--num_accelerators=1",
+        "--module",
+        "dstrain",
+    ],
+    "torchrun": [
+        Path(sys.executable).with_name("torchrun"),
+        "--standalone",
+        "--nproc-per-node=1",
+        "-m",
+        "dstrain",
+    ],
 }
 
 
@@ -53,7 +65,7 @@ def commands(options, at: Path, tenths: int, model: Path) -> dict[str, list]:
         "score-pairs": ["score-pairs", model, "--source", source, "--target", target],
         "evaluate": ["evaluate", model, "--data", data],
         "distil": ["distil", model, "--data", at / "few", "--out", at / "taught", "--beam=1"],
-        "average": ["average", model, model, "--out", at / "mean"],
+        "average": ["average", model, at / "copy", "--out", at / "mean"],
         "export": ["export", model, "--to=ctranslate2", "--out", at / "exported"],
         "plan": ["plan", "translate-tiny", "--data", data, "--seconds=1", *SHAPE],
         "doctor": ["doctor", "--data", data],
@@ -62,6 +74,7 @@ def commands(options, at: Path, tenths: int, model: Path) -> dict[str, list]:
         "report": ["report", at / "study"],
         "mirror": ["mirror", at / "study"],
     }
+    shutil.copytree(model / "model", at / "copy")
     few = ["--src", src, "--tgt", tgt, "--train", at / "test", "--dev", at / "dev"]
     watch([*DSTRAIN, "prepare", "--out", at / "few", "--vocab", model, *few])
     return {name: [*DSTRAIN, *words] for name, words in own.items() if words} | {
@@ -99,6 +112,7 @@ def main() -> None:
         write_inputs(options, folder := options.work.absolute() / str(tenths), tenths)
         for name, words in commands(options, folder, tenths, options.model).items():
             rows.setdefault(name, []).append("{:.1f} | {:.2f}".format(*watch(words)))
+            print(name, rows[name], file=sys.stderr)
     print(f"{hardware()}\n| Command | Small: s | GB | Large: s | GB |")
     for name, cells in rows.items():
         print(f"| {name} | {' | '.join(cells)} |")

@@ -7,6 +7,7 @@ eole's runs are not repeated. Of several `--rates`, eole's is the one with the b
 """
 
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -27,7 +28,7 @@ UPDATES, SPLITS = 2400, ("dev", "test")
 
 def eole_result(command: str, data: Path, folder: Path, rate: float, batch_size: int) -> dict:
     record, eole, corpus = folder / "result.json", Eole(command, data, folder), PreparedCorpus(data)
-    if not (folder / "model").exists():
+    if not record.exists():
         training = {
             "batch_size": batch_size, "learning_rate": rate, "warmup_steps": 200,
             "max_grad_norm": 1, "dropout": [0.0], "train_steps": UPDATES,
@@ -39,7 +40,7 @@ def eole_result(command: str, data: Path, folder: Path, rate: float, batch_size:
     result, language = json.loads(record.read_text()), corpus.manifest.languages[1]
     for split in (split for split in SPLITS if split not in result):
         sources = corpus.read_split(split)[0].to_lists()
-        # The same limit as ours, so that a model that repeats itself is cut off alike.
+        # About our limit, so that a model that repeats itself is cut off alike.
         outputs, _ = eole.translate(sources, max_length_ratio=1.75)
         references = [target for _, target in corpus.lines(split)]
         texts = corpus.vocabulary(language).decode(outputs)
@@ -71,7 +72,8 @@ def main() -> None:
         key=lambda result: result["dev"],
     )
     for factor in options.sooner:
-        out, start = work / f"dstrain-{factor}", time.perf_counter()
+        shutil.rmtree(out := work / f"dstrain-{factor}", ignore_errors=True)
+        start = time.perf_counter()
         limit = f"train.max_minutes={theirs['seconds'] / factor / 60}"
         steps = train("translate-tiny", data, out, limit, *options.settings)["steps"]
         ours = {"seconds": time.perf_counter() - start}

@@ -37,8 +37,8 @@ def test_compiled_layers_train_as_eager_ones(
         overrides = settings | {"train.compile": compiles}
         train_tiny(data, tmp_path / name, overrides, recipe, ds_config=config)
     assert_same_run(tmp_path / "compiled", tmp_path / "eager", 2e-4)
-    # A graph for each part of each stack, and not for each layer or step.
-    assert 5 <= counters["stats"]["unique_graphs"] <= (5 if recipe == "translate-tiny" else 12)
+    # A graph for each part, and not for each layer or step.
+    assert 4 <= counters["stats"]["unique_graphs"] <= (4 if recipe == "translate-tiny" else 8)
 
 
 def test_without_a_compiler_the_layers_run_eagerly(data, tmp_path, monkeypatch):
@@ -49,12 +49,14 @@ def test_without_a_compiler_the_layers_run_eagerly(data, tmp_path, monkeypatch):
     assert done.returncode == 0 and "no compiler works here" in done.stderr
 
 
-def test_the_defaults_on_a_gpu(monkeypatch):
+def test_the_defaults_on_a_gpu(data, monkeypatch):
     gpu, cpu = torch.device("cuda"), torch.device("cpu")
     monkeypatch.setattr(compiling, "_compiler_failure", lambda _: None)
-    cases = [(None, 2, gpu), (None, 3, gpu), (False, 2, gpu), (None, 2, cpu)]
+    model, odd = (tiny_task(data, {"model.width": n}).model_config.build() for n in (32, 24))
+    cases = [(model, None, 2, gpu), (model, None, 3, gpu), (model, False, 2, gpu)]
+    cases += [(model, None, 2, cpu), (odd, None, 2, gpu)]
     choices = [compiling.should_compile(*case, Ranks.alone(device)) for *case, device in cases]
-    assert choices == [True, False, False, False]
+    assert choices == [True, False, False, False, False]
     monkeypatch.setattr(ds_config, "has_native_bf16", lambda _: True)
     monkeypatch.setattr(ds_config, "has_native_fp16", lambda _: True)
     assert ds_config.load_engine_settings(None, gpu).name == "zero1_bf16"

@@ -134,9 +134,9 @@ class Layer(nn.Module):
         return self._after_attention(hidden, attended)
 
     def compile_parts(self, **options: Any) -> None:
-        """All layers of a stack share the compiled code."""
+        """For any number of tokens, so that all layers and both stacks share the compiled code."""
         for name in ("_before_attention", "_between_attentions", "_after_attention"):
-            setattr(self, name, torch.compile(getattr(self, name), **options))
+            setattr(self, name, torch.compile(getattr(self, name), dynamic=True, **options))
 
     def _before_attention(self, hidden: Tensor, phases: Tensor | None) -> tuple[Tensor, ...]:
         return self.self_attention(self._read(hidden, self.self_attention_norm), phases)

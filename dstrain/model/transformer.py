@@ -93,6 +93,7 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings
+        self.is_compiled = False
         self.tokens = nn.Embedding(vocabulary_sizes[0], settings.width)
         self.encoder = Stack(settings, languages, is_decoder=False)
         self.decoder_tokens: nn.Embedding | None = None
@@ -117,6 +118,7 @@ class Transformer(nn.Module):
                 stack.recomputes_activations = enabled
 
     def compile_layers(self, **options: Any) -> None:
+        self.is_compiled = True
         for layer in self.modules():
             if isinstance(layer, Layer):
                 layer.compile_parts(**options)

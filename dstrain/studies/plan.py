@@ -183,7 +183,7 @@ def _plan_study(
             slots.per_host if job.needs.unit == "node" and trial.is_gpu else 1
         )
         speed = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
-        figures = projection.memory(trial, trial.engine.stage, count)
+        figures = projection.memory(trial, trial.stage(count), count)
         figures |= projection.timing(trial, recipe, count, speed)
         stages.append(row | {"parameters": trial.parameters} | figures)
         ends[key] = max(ends[parent] for parent in job.after) + figures["hours"] * (

@@ -46,7 +46,7 @@ def memory(trial: Trial, stage: int, devices: int) -> dict[str, Any]:
 
 
 def timing(trial: Trial, recipe: Recipe, devices: int, bandwidth: float) -> dict[str, Any]:
-    rows, stage = math.ceil(trial.rows / devices), trial.engine.stage
+    rows, stage = math.ceil(trial.rows / devices), trial.stage(devices)
     passes = math.ceil(rows / trial.micro_batch_rows)
     # In units of one all-reduce of the gradients; a gather or a scatter is half of one.
     traffic = (1, 1, passes / 2 + 0.5, 1.5 * passes)[stage] + 0.5 * (

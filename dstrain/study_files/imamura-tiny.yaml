@@ -2,7 +2,7 @@
 extends: imamura
 data:
   data: {vocab_size: 4000}
-settings: {train.max_steps: 250, valid.every_steps: 125}
+settings: {train.max_steps: 300, train.tokens_per_update: 2048, valid.every_steps: 150}
 stages:
   equation1:
     recipe: mask-predict-tiny

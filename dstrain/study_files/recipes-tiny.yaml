@@ -3,13 +3,13 @@
 data:
   data: {vocab_size: 4000}
 settings:
-  model: {width: 256, heads: 4, feed_forward_width: 1024, encoder_layers: 3, decoder_layers: 3}
+  model: {width: 192, heads: 4, feed_forward_width: 512, encoder_layers: 2, decoder_layers: 2}
   train: {tokens_per_update: 3072, max_steps: 400}
   valid: {every_steps: 50, metric: bleu, patience: 0}
 stages:
   Imamura's Transformer:
     recipe: imamura-transformer
-    settings: &short {optimizer.lr: 1.5e-3, schedule.warmup_steps: 100}
+    settings: &short {optimizer.lr: 2.0e-3, schedule.warmup_steps: 100}
   Nakazawa's baseline: {recipe: nakazawa-baseline, settings: *short}
   Ours with Adam:
     recipe: translate-tiny

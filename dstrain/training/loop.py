@@ -70,6 +70,9 @@ class Trainer:
             with watching as note_step:
                 with self.ranks.progress.unhurried():
                     reason = self.take_step()
+                if self.engine.is_compiled:
+                    # Compiling is no guide to the time that later steps need.
+                    self.clock.last_seconds.pop("step", None)
                 while reason is None:
                     if note_step:
                         note_step()

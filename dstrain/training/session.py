@@ -135,7 +135,7 @@ def assemble(
     with ranks.together():
         row_bytes = row_activation_bytes(task, objective, shape)
     objective.model.recompute_activations(recipe.train.activation_checkpointing)
-    if should_compile(recipe.train.compile, settings.stage, ranks):
+    if should_compile(objective.model, recipe.train.compile, settings.stage, ranks):
         objective.model.compile_layers()
 
     for correction in settings.corrections:

@@ -31,6 +31,8 @@ class Trial:
     device: str
     is_gpu: bool
     engine: EngineSettings
+    # Without a DeepSpeed config of the user's, several devices may get another stage.
+    stage_on_several: int
     parameters: int
     optimizer_bytes: int
     # Of the recipe's own update, which may be larger than the trial's.
@@ -46,6 +48,9 @@ class Trial:
     save_seconds: float
     start_seconds: float
     steps: int
+
+    def stage(self, devices: int) -> int:
+        return self.stage_on_several if devices > 1 else self.engine.stage
 
 
 def _for_trial(task: Task, rows: int, is_gpu: bool) -> tuple[Task, int]:
@@ -84,6 +89,8 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
             # For the memory that it takes.
             os.environ["MLFLOW_TRACKING_URI"] = f"{SQLITE}{Path(folder, 'mlflow.db')}"
             Client()
+        # The first step may compile.
+        trainer.take_step()
         deadline, state = time.monotonic() + seconds, trainer.state
         while state.step < _FEWEST_STEPS or (
             time.monotonic() < deadline and state.step < _MOST_STEPS
@@ -104,6 +111,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         device=device_name(ranks.device),
         is_gpu=is_gpu,
         engine=settings,
+        stage_on_several=load_engine_settings(request.ds_config, ranks.device, 2).stage,
         parameters=sum(fragment.whole_size for fragment in trainer.engine.fragments),
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
         rows=tried_rows * share,

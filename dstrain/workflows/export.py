@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dstrain.errors import UserError
-from dstrain.files import staged
 from dstrain.model.stored import StoredModel
 
 _PRECISIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
@@ -32,8 +32,9 @@ def export(
         raise UserError("Exporting needs CTranslate2. Run: pip install ctranslate2")
     from dstrain.decoding.export import write_ctranslate2
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with staged(out.resolve()) as folder:
-        folder.mkdir()
-        write_ctranslate2(model, folder, _PRECISIONS[precision])
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out) as folder:
+        write_ctranslate2(model, Path(folder), _PRECISIONS[precision])
+        for path in list(Path(folder).iterdir()):
+            path.rename(out / path.name)
     return out
