@@ -29,10 +29,11 @@ def main() -> None:
         "from-lm": ["--init", work / "lm"],
         "from-teacher": ["--init", options.teacher],
     }.items():
-        train("mask-predict-tiny", data, work / name, *PLAIN, *words)
+        summary = train("mask-predict-tiny", data, work / name, *PLAIN, *words)
         common = {"data": data, "split": "dev", "precision": options.precision}
         found = [dstrain.evaluate(work / name, iterations=count, **common) for count in (1, 10)]
-        print(name, *(f"{each['splits']['dev']['bleu']:.1f}" for each in found))
+        scores = [summary["dev_bleu"], *(each["splits"]["dev"]["bleu"] for each in found)]
+        print(name, *(f"{score:.1f}" for score in scores))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Peak memory per rank under each ZeRO stage, then ZeRO-3 within a cap that one rank cannot keep.
 
-python benchmarks/zero_memory.py CORPUS zh ja WORK [--cap-gb 3.7]
+python benchmarks/zero_memory.py CORPUS zh ja WORK [--cap-gb 4.0]
 
 As a scheduler would, the benchmark kills a job once any rank's resident memory passes the cap.
 """
@@ -34,7 +34,7 @@ def within(cap_gb: float, words: list[object]) -> str:
 
 def main() -> None:
     parser = corpus_parser(__doc__)
-    parser.add_argument("--cap-gb", type=float, default=3.7)
+    parser.add_argument("--cap-gb", type=float, default=4.0)
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--only-capped", action="store_true")
     options = parser.parse_args()

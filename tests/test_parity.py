@@ -15,8 +15,10 @@ from dstrain.training.optimizer import MUON_GAIN
 from dstrain.training.schedule import learning_rate
 
 ROUNDING = 2e-5
-# Clipping and decay are active. A large eps keeps Adam from magnifying rounding in tiny gradients.
+# Clipping and decay are active. A large eps keeps Adam from magnifying rounding in tiny gradients,
+# and GELU has no kink for rounding to cross.
 COMMON = {
+    "model.activation": "gelu",
     "optimizer.clip_norm": 0.5,
     "optimizer.weight_decay": 0.1,
     "optimizer.eps": 1e-4,

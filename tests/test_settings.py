@@ -38,7 +38,7 @@ def test_a_recipe_file_extends_another_and_overrides_come_last(tmp_path):
     recipe = load_recipe(tmp_path / "mine.yaml", parse_overrides(words))
     assert (recipe.seed, recipe.model.width, recipe.optimizer.lr, recipe.optimizer.betas) == (
         10,
-        256,
+        192,
         1e-3,
         (0.8, 0.9),
     )

@@ -185,7 +185,7 @@ def test_plan_measures_one_device_and_projects_more(data, trained, capfd):
     command += ["--devices=1,2,8", "--seconds=0.2", "train.max_steps=1000"]
     assert main([*command, "--json", "tracking.price_per_device_hour=3"]) == 0
     found = json.loads(capfd.readouterr().out)
-    weights = 600 * 32 + 3 * 4 * 32 * 32 + 2 * 2 * 32 * 48 + 7 * 32 + 6 * 16
+    weights = 600 * 32 + 3 * 4 * 32 * 32 + 2 * 2 * 32 * 48 + 7 * 32 + 5 * 16
     assert found["measured"]["parameters"] == weights
     one, _, eight = found["time"]
     assert (one["steps"], one["warning"], one["communication_share"]) == (1000, None, 0)

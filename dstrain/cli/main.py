@@ -1,5 +1,6 @@
 """The entry point: it picks the command and turns failures into one message and a status."""
 
+import atexit
 import os
 import signal
 import sys
@@ -12,16 +13,25 @@ from dstrain.errors import UserError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     obey_parent()
+    statuses: list[int] = []
+    if "RANK" in os.environ:
+        # Registered first, so it follows the libraries' own handlers.
+        atexit.register(lambda: statuses and _exit_now(statuses[0]))
     status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
     if is_shared and "dstrain.cluster.joining" in sys.modules:
         from dstrain.cluster.joining import leave_ranks
 
         leave_ranks()
     if status and "RANK" in os.environ:
-        # gloo's threads can abort Python's own exit, which would hide this status.
-        sys.stderr.flush()
-        os._exit(status)
+        _exit_now(status)
+    statuses.append(status)
     return status
+
+
+def _exit_now(status: int) -> None:
+    """gloo's threads can abort the end of Python's own exit, which would replace this status."""
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _run(arguments: Sequence[str]) -> tuple[int, bool]:
