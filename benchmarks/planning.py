@@ -11,9 +11,9 @@ from pathlib import Path
 from common import DSTRAIN, run, train
 
 CASES = {
-    "base": ["translate-base", "train.tokens_per_update=4096", "train.max_steps=30"],
-    "mlm": ["mlm-tiny", "--ds-config=zero2_fp32", "optimizer.name=adam", "train.max_steps=120"],
-    "parallel": ["mask-predict-tiny", "model.width=384", "train.max_steps=130"],
+    "base": ["translate-base", "train.tokens_per_update=4096", "train.max_steps=16"],
+    "mlm": ["mlm-tiny", "--ds-config=zero2_fp32", "optimizer.name=adam", "train.max_steps=200"],
+    "parallel": ["mask-predict-tiny", "model.width=256", "train.max_steps=80"],
 }
 
 

@@ -126,8 +126,10 @@ class Client:
         if not self.mlflow.get_experiment_by_name(name):
             # Left to MLflow, a database's artifacts would land in whichever folder a job starts in.
             artifacts = self.database and (self.database.parent / "mlartifacts").as_uri()
+            # Otherwise the UI opens on traces of language-model calls, not on runs.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
-                self.mlflow.create_experiment(name, artifacts)
+                self.mlflow.create_experiment(name, artifacts, tags)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise

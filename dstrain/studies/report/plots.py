@@ -70,7 +70,10 @@ def _files(figure: Figure) -> dict[str, bytes]:
 
 def _axes(x: str, y: str, height: float = 3.6) -> tuple[Figure, Any]:
     figure = Figure((6.6, height), layout="constrained")
-    return figure, figure.add_subplot(xlabel=x, ylabel=y)
+    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    # Small costs make long labels, which would overlap.
+    axes.locator_params(axis="x", nbins=5)
+    return figure, axes
 
 
 def _short(name: str) -> str:
