@@ -133,5 +133,5 @@ def _step_times(systems: Sequence[System]) -> Figure:
         left = [before + share for before, share in zip(left, shares, strict=True)]
     axes.set_yticks(range(len(timed)), [_short(system.name) for system in timed])
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=5)
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
