@@ -1,6 +1,6 @@
 """What checkpoints and tracking cost a run at default settings, and how true its hours are.
 
-python benchmarks/overheads.py DATA WORK [--recipe translate-base] [--minutes 2]
+python benchmarks/overheads.py DATA WORK [--recipe translate-base] [--minutes 10]
 """
 
 import argparse
@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--recipe", default="translate-tiny")
-    parser.add_argument("--minutes", type=float, default=1.5)
+    parser.add_argument("--minutes", type=float, default=3.7)
     options = parser.parse_intermixed_args()
     run = RunFolder(options.work / "run")
     command = [*DSTRAIN, "train", options.recipe, f"--data={options.data}", f"--out={run.path}"]
