@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from dstrain.cli.arguments import parse
 from dstrain.cluster.child import obey_parent
@@ -16,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     statuses: list[int] = []
     if "RANK" in os.environ:
         # Registered first, so it follows the libraries' own handlers.
-        atexit.register(lambda: statuses and _exit_now(statuses[0]))
+        atexit.register(lambda: _exit_now(statuses[0]) if statuses else None)
     status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
     if is_shared and "dstrain.cluster.joining" in sys.modules:
         from dstrain.cluster.joining import leave_ranks
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _exit_now(status: int) -> None:
+def _exit_now(status: int) -> NoReturn:
     """gloo's threads can abort the end of Python's own exit, which would replace this status."""
     sys.stderr.flush()
     os._exit(status)
