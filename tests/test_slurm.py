@@ -181,9 +181,17 @@ def test_the_scripts_take_a_corpus_to_its_scores_and_mlflow(slurm, installed, te
     wait_until(lambda: "dev/bleu" in slurm.run(sys.executable, "-c", ask)[1], 120, 2)
 
 
-def test_doctor_under_srun_sees_what_one_node_lacks(slurm, data, tmp_path):
+def test_doctor_under_srun_sees_what_one_node_lacks(slurm, data, tmp_path, tmp_path_factory):
     doctor = ["srun", "-N2", *DSTRAIN, "doctor", "--json", "--out", tmp_path / "run"]
-    report = json.loads(slurm.output(*doctor, "--data", data))
+    # As gloo's threads now and then do, this aborts the interpreter's teardown.
+    (site := tmp_path_factory.mktemp("site")).joinpath("sitecustomize.py").write_text(
+        "import os, sys\n"
+        "class Abort:\n"
+        "    def __del__(self, abort=os.abort): abort()\n"
+        "sys.last_value = Abort()\n"
+    )
+    aborting = {"PYTHONPATH": f"{site}:{slurm.environment['PYTHONPATH']}"}
+    report = json.loads(slurm.output(*doctor, "--data", data, environment=aborting))
     assert [found["host"] for found in report["ranks"]] == ["n1", "n2"] and not report["problems"]
     for found in report["ranks"]:
         assert min(found[key] for key in found if key.endswith(("second", "gflops"))) > 0

@@ -15,7 +15,7 @@ from dstrain.errors import UserError
 def main(arguments: Sequence[str] | None = None) -> int:
     obey_parent()
     statuses: list[int] = []
-    if "RANK" in os.environ:
+    if arguments is None:
         # Registered first, so it follows the libraries' own handlers.
         atexit.register(lambda: _exit_now(statuses[0]) if statuses else None)
     status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _exit_now(status: int) -> NoReturn:
-    """gloo's threads can abort the end of Python's own exit, which would replace this status."""
+    """Tearing the interpreter down is slow, and gloo's threads can turn it into an abort."""
     sys.stderr.flush()
     os._exit(status)
 

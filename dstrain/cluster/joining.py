@@ -1,9 +1,11 @@
 """How the ranks of a job find each other, their device and their share of the cores."""
 
+import atexit
 import ipaddress
 import os
 import socket
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -22,6 +24,7 @@ from dstrain.variables import START_SECONDS, STORE_FILE, seconds_from
 _COLLECTIVE_TIMEOUT = timedelta(days=1)
 # Rank 0 may first wait for MLflow.
 _LEAVING_TIMEOUT = timedelta(seconds=150)
+_SETTLING_SECONDS = 0.25
 
 
 def join_ranks() -> Ranks:
@@ -69,7 +72,6 @@ def leave_ranks() -> None:
         with suppress(RuntimeError):
             if meeting := dist.barrier(async_op=True):
                 meeting.wait(_LEAVING_TIMEOUT)
-            # gloo's threads can otherwise abort the exit.
             dist.destroy_process_group()
 
 
@@ -86,6 +88,10 @@ def refuse_shared_gpus(places: Sequence[tuple[str, str | None]]) -> None:
 @cache
 def _meet(rank: int, size: int) -> tuple[dist.Store, str | None]:
     """The store where all ranks have met, and the network interface for gloo."""
+    if size > 1:
+        # A gloo thread needs the GIL to free its last tensor, and aborts the process if it gets it
+        # during Python's teardown. torch has no call that waits for those threads.
+        atexit.register(time.sleep, _SETTLING_SECONDS)
     if size == 1 or STORE_FILE in os.environ:
         # All ranks are on this machine, so nothing should listen on the network.
         local = dist.HashStore() if size == 1 else dist.FileStore(os.environ[STORE_FILE], size)
