@@ -10,23 +10,17 @@ import time
 from contextlib import closing
 
 import torch
-from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
+from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed, untrained
 
-from dstrain.config.recipe import load_recipe
-from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import has_native_bf16, keep_freed_memory
-from dstrain.model.initialisation import initialise
 from dstrain.training.feed import Feed
-from dstrain.training.task import Task
 
 RECIPE, PIECES, TOKENS, WARM_UP_STEPS = "imamura-transformer", 16000, 4000, 3
 
 
 def bare_rate(data, steps: int) -> float:
     keep_freed_memory()
-    task = Task.plan(load_recipe(RECIPE, {"train.tokens_per_update": TOKENS}), PreparedCorpus(data))
-    objective = task.new_objective()
-    initialise(objective.model, seed=1)
+    task, objective = untrained(RECIPE, data, {"train.tokens_per_update": TOKENS})
     objective.to(torch.bfloat16 if has_native_bf16(torch.device("cpu")) else torch.float32)
     shape = task.row_shape(objective)
     with closing(Feed(task, objective, shape, range(shape.rows), shape.rows)) as feed:

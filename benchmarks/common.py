@@ -104,16 +104,22 @@ def dstrain_rate(
     )
 
 
-def untrained_model(recipe: str, data: Path, overrides: dict | None = None):
+def untrained(recipe: str, data: Path, overrides: dict | None = None):
+    """A task and its objective."""
     from dstrain.config.recipe import load_recipe
     from dstrain.data.prepared import PreparedCorpus
     from dstrain.model.initialisation import initialise
     from dstrain.training.task import Task
 
     task = Task.plan(load_recipe(recipe, overrides or {}), PreparedCorpus(data))
-    objective = task.new_objective().eval()
+    objective = task.new_objective()
     initialise(objective.model, seed=1)
-    return task.stored(objective)
+    return task, objective
+
+
+def untrained_model(recipe: str, data: Path, overrides: dict | None = None):
+    task, objective = untrained(recipe, data, overrides)
+    return task.stored(objective.eval())
 
 
 def hardware() -> str:

@@ -56,7 +56,7 @@ def device_name(device: torch.device) -> str:
 
 def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, and faulting them in again costs a sixth of a step."""
-    _tune_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: (1 << 31) - 1})
+    _tune_allocator({_M_MMAP_MAX: 0})
 
 
 def return_freed_memory() -> None:
@@ -66,7 +66,7 @@ def return_freed_memory() -> None:
 
 def _tune_allocator(options: dict[int, int]) -> None:
     if platform.libc_ver()[0] == "glibc":
-        for option, value in options.items():
+        for option, value in (options | {_M_TRIM_THRESHOLD: (1 << 31) - 1}).items():
             ctypes.CDLL(None).mallopt(option, value)
 
 

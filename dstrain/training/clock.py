@@ -14,21 +14,27 @@ _SAFETY = 1.25
 
 
 class Clock:
-    def __init__(self, recipe: Recipe, usage: Usage, totals: dict[str, float]) -> None:
+    def __init__(
+        self, recipe: Recipe, usage: Usage, totals: dict[str, float], compiles: bool
+    ) -> None:
+        self._is_compiling = compiles
         self._usage, self._totals = usage, totals
         self._budget = 60 * (recipe.train.max_minutes or math.inf)
         self._save_interval = 60 * recipe.checkpoint.every_minutes or math.inf
         self._closing_validations = 2 if recipe.average.final else 1
         self._last_save = time.monotonic()
-        self.last_seconds: dict[str, float] = {}
+        self._last_seconds: dict[str, float] = {}
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self.last_seconds[activity] = time.monotonic() - start
+        self._last_seconds[activity] = time.monotonic() - start
         total = f"{activity}_seconds"
-        self._totals[total] = self._totals.get(total, 0) + self.last_seconds[activity]
+        self._totals[total] = self._totals.get(total, 0) + self._last_seconds[activity]
+        if activity == "step" and self._is_compiling:
+            # The step that compiles is no guide to later ones.
+            self._is_compiling, self._last_seconds[activity] = False, 0.0
         if activity == "save":
             self._last_save = time.monotonic()
 
@@ -37,12 +43,12 @@ class Clock:
 
     def seconds_to_stop(self) -> float:
         """At worst, until the next chance to stop and then through a save."""
-        longest = sum(self.last_seconds.get(name, 0.0) for name in ("step", "validation"))
+        longest = sum(self._last_seconds.get(name, 0.0) for name in ("step", "validation"))
         return _SAFETY * longest + self._saving_seconds() + _EXIT_SECONDS
 
     def _saving_seconds(self) -> float:
         # What is timed is the stall. Flushing to disk, which the last save waits for, takes longer.
-        return 3 * self.last_seconds.get("save", self.last_seconds.get("step", 0.0))
+        return 3 * self._last_seconds.get("save", self._last_seconds.get("step", 0.0))
 
     def seconds_left(self) -> float:
         return self._budget - self._usage.seconds
@@ -53,8 +59,8 @@ class Clock:
 
     def spent(self, dev_size_in_updates: float) -> float:
         """The fraction of the time for training that is gone, with the ending set aside."""
-        step = self.last_seconds.get("step", 0.0)
-        validation = _SAFETY * self.last_seconds.get("validation", step * dev_size_in_updates)
+        step = self._last_seconds.get("step", 0.0)
+        validation = _SAFETY * self._last_seconds.get("validation", step * dev_size_in_updates)
         validation *= self._closing_validations
         # A short run keeps most of its time for training, and may then end without a dev BLEU.
         left = self.seconds_for_validation() - min(validation, self._budget / 3) - step

@@ -63,7 +63,6 @@ class Engine:
         ranks: Ranks,
     ) -> None:
         self.settings, self._ranks = settings, ranks
-        self.is_compiled = objective.model.is_compiled
         self.stopwatch = Stopwatch(ranks.device)
         self.optimizer = Optimizer(objective.model, optimizer)
         config = copy.deepcopy(settings.config) | {

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,6 @@ from dstrain.training.checkpoints import CheckpointWriter
 from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
-from dstrain.training.profile import profiling
 from dstrain.training.schedule import learning_rate, nearest_limit
 from dstrain.training.snapshots import Snapshots, average_into
 from dstrain.training.state import LoopState, Scores, is_better
@@ -51,10 +50,11 @@ class Trainer:
     usage: Usage
     meter: Meter
     should_stop: ShouldStop
+    compiles: bool
 
     def __post_init__(self) -> None:
         self.recipe = self.task.recipe
-        self.clock = Clock(self.recipe, self.usage, self.state.totals)
+        self.clock = Clock(self.recipe, self.usage, self.state.totals, self.compiles)
         self._writer = CheckpointWriter(self.run.checkpoints, self.engine, self.ranks)
         self._first_step = self.state.step
         self.snapshots = Snapshots(self.run, self.recipe)
@@ -64,18 +64,18 @@ class Trainer:
 
     def train(self, profiles: bool) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
-        watching = profiling(self.run.profile, self.ranks) if profiles else nullcontext(None)
+        watching: AbstractContextManager[Callable[[], None]] = nullcontext(lambda: None)
+        if profiles:
+            from dstrain.training.profile import profiling
+
+            watching = profiling(self.run.profile, self.ranks)
         with self._progress_line, ExitStack() as cleanup:
             cleanup.callback(self._writer.wait, _LAST_WRITE_SECONDS)
             with watching as note_step:
                 with self.ranks.progress.unhurried():
                     reason = self.take_step()
-                if self.engine.is_compiled:
-                    # Compiling is no guide to the time that later steps need.
-                    self.clock.last_seconds.pop("step", None)
                 while reason is None:
-                    if note_step:
-                        note_step()
+                    note_step()
                     reason = self.take_step()
             self.conclude(validates=reason != INTERRUPTED)
         return reason

@@ -120,9 +120,10 @@ def assemble(
 ) -> tuple[Trainer, Room]:
     recipe = task.recipe
     checkpoint = start if isinstance(start, Checkpoint) else None
-    keep_freed_memory()
     if settings.stage >= 2 and ranks.size > 1 and ranks.device.type == "cpu":
         return_freed_memory()
+    else:
+        keep_freed_memory()
     objective = task.new_objective()
     state = LoopState.model_validate(checkpoint.state) if checkpoint else LoopState()
     if isinstance(start, Checkpoint):
@@ -135,7 +136,7 @@ def assemble(
     with ranks.together():
         row_bytes = row_activation_bytes(task, objective, shape)
     objective.model.recompute_activations(recipe.train.activation_checkpointing)
-    if should_compile(objective.model, recipe.train.compile, settings.stage, ranks):
+    if compiles := should_compile(objective.model, recipe.train.compile, settings.stage, ranks):
         objective.model.compile_layers()
 
     for correction in settings.corrections:
@@ -168,7 +169,7 @@ def assemble(
     if checkpoint:
         log.info("Resuming from step %d.", state.step)
     return Trainer(
-        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop
+        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop, compiles
     ), room
 
 
