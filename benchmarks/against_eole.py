@@ -11,7 +11,7 @@ import re
 from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
 from eole_peer import BASE, Eole
 
-PIECES, TOKENS_PER_UPDATE, WARM_UP_STEPS = 16000, 4000, 6
+PIECES, TOKENS_PER_UPDATE, STRETCH = 16000, 4000, 4
 
 
 def eole_rate(eole: Eole, steps: int) -> float:
@@ -19,13 +19,10 @@ def eole_rate(eole: Eole, steps: int) -> float:
         "batch_size": 2400, "learning_rate": 1.0, "max_grad_norm": 0, "dropout": [0.1],
         "train_steps": steps, "save_checkpoint_steps": 0,
     }  # fmt: skip
-    log = eole.train(BASE, training, WARM_UP_STEPS)
-    tokens = seconds = 0.0
-    for report in re.findall(r"bsz: +(\d+)/ *(\d+)/ *\d+; +(\d+)/ *(\d+) tok/s", log)[1:]:
-        source, target, source_rate, target_rate = map(int, report)
-        seconds += (source + target) / (source_rate + target_rate)
-        tokens += source + target
-    return tokens / seconds
+    log = eole.train(BASE, training, STRETCH)
+    return max(
+        int(source) + int(target) for source, target in re.findall(r"(\d+)/ *(\d+) tok/s", log)
+    )
 
 
 def main() -> None:
@@ -36,9 +33,7 @@ def main() -> None:
     data, work = prepare_for_speed(options, PIECES), options.work
     theirs = eole_rate(Eole(options.eole, data, work / "eole"), options.steps)
     size = f"train.tokens_per_update={TOKENS_PER_UPDATE}"
-    ours = dstrain_rate(
-        "imamura-transformer", data, work / "run", options.steps, WARM_UP_STEPS, size
-    )
+    ours = dstrain_rate("imamura-transformer", data, work / "run", options.steps, STRETCH, size)
     print(
         f"{hardware()}\ndstrain {ours:.0f} tokens/s, eole {theirs:.0f} tokens/s: "
         f"{ours / theirs:.2f} times"

@@ -10,12 +10,12 @@ import time
 from contextlib import closing
 
 import torch
-from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed, untrained
+from common import corpus_parser, dstrain_rate, fastest_rate, hardware, prepare_for_speed, untrained
 
 from dstrain.hardware import has_native_bf16, keep_freed_memory
 from dstrain.training.feed import Feed
 
-RECIPE, PIECES, TOKENS, WARM_UP_STEPS = "imamura-transformer", 16000, 4000, 3
+RECIPE, PIECES, TOKENS, STRETCH = "imamura-transformer", 16000, 4000, 3
 
 
 def bare_rate(data, steps: int) -> float:
@@ -25,14 +25,16 @@ def bare_rate(data, steps: int) -> float:
     shape = task.row_shape(objective)
     with closing(Feed(task, objective, shape, range(shape.rows), shape.rows)) as feed:
         batches = [next(feed).batches[0] for _ in range(steps)]
-    optimizer, ends = torch.optim.AdamW(objective.parameters(), 1e-6, fused=True), []
+    optimizer, times = (
+        torch.optim.AdamW(objective.parameters(), 1e-6, fused=True),
+        [time.perf_counter()],
+    )
     for batch in batches:
         (objective(batch)["loss"] / batch.counts.labels).backward()
         optimizer.step()
         optimizer.zero_grad()
-        ends.append(time.perf_counter())
-    tokens = sum(batch.counts.tokens for batch in batches[WARM_UP_STEPS:])
-    return tokens / (ends[-1] - ends[WARM_UP_STEPS - 1])
+        times.append(time.perf_counter())
+    return fastest_rate([batch.counts.tokens for batch in batches], times, STRETCH)
 
 
 def main() -> None:
@@ -44,7 +46,7 @@ def main() -> None:
 
     def rate(name: str, *words: str) -> float:
         words += (f"train.tokens_per_update={TOKENS}",)
-        return dstrain_rate(RECIPE, data, options.work / name, options.steps, WARM_UP_STEPS, *words)
+        return dstrain_rate(RECIPE, data, options.work / name, options.steps, STRETCH, *words)
 
     os.sched_setaffinity(0, cores[:1])
     torch.set_num_threads(1)

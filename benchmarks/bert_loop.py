@@ -12,7 +12,8 @@ from transformers import BertConfig, BertForMaskedLM
 def main(
     tokens: str,
     pieces: int,
-    warm_up: int,
+    stretch: int,
+    layers: int,
     device: str,
     uses_bf16: bool,
     mask_rate: float,
@@ -21,7 +22,7 @@ def main(
     config = BertConfig(
         vocab_size=pieces,
         hidden_size=512,
-        num_hidden_layers=6,
+        num_hidden_layers=layers,
         num_attention_heads=8,
         intermediate_size=2048,
         hidden_dropout_prob=dropout,
@@ -30,7 +31,7 @@ def main(
     model = BertForMaskedLM(config).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     batches = torch.from_numpy(np.load(tokens)).long().to(device)
-    ends = []
+    times = [time.perf_counter()]
     for batch in batches:
         is_chosen = torch.rand(batch.shape, device=device) < mask_rate
         with torch.autocast(device, torch.bfloat16, enabled=uses_bf16):
@@ -42,10 +43,10 @@ def main(
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
         optimizer.zero_grad()
-        if len(ends) + 1 in (warm_up, len(batches)):
+        if len(times) % stretch == 0:
             torch.get_device_module(device).synchronize()
-        ends.append(time.perf_counter())
-    print(batches[warm_up:].numel() / (ends[-1] - ends[warm_up - 1]))
+        times.append(time.perf_counter())
+    print(json.dumps(times))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ Each recipe runs eagerly and compiled, with Adam and with Muon, in the device's 
 from against_transformers import PIECES, prepare_text, transformers_rate
 from common import corpus_parser, dstrain_rate, hardware
 
-WARM_UP_STEPS = 10
+from dstrain.config.recipe import load_recipe
+
+STRETCH = 10
 LAYOUTS = {
     "eager, Adam": ["train.compile=false", "optimizer.name=adam", "optimizer.lr=1e-4"],
     "compiled, Adam": ["optimizer.name=adam", "optimizer.lr=1e-4"],
@@ -27,12 +29,13 @@ def main() -> None:
     for recipe, words in (("translate-big", []), ("mlm-base", ["objective.streams=true"])):
         for name, layout in LAYOUTS.items():
             out, settings = options.work / f"{recipe}, {name}", [*words, *layout, *options.settings]
-            rate = dstrain_rate(recipe, data, out, steps, WARM_UP_STEPS, *settings)
+            rate = dstrain_rate(recipe, data, out, steps, STRETCH, *settings)
             print(f"{recipe}, {name}: {rate:,.0f} tokens/s", flush=True)
     if options.transformers:
         # mlm-base's shape, batch, masking and dropout.
-        peer = {"windows": 128, "mask_rate": 0.25, "dropout": 0.0}
-        rate = transformers_rate(options.transformers, data, steps, WARM_UP_STEPS, **peer)
+        layers = load_recipe("mlm-base").model.encoder_layers
+        peer = {"windows": 128, "layers": layers, "mask_rate": 0.25, "dropout": 0.0}
+        rate = transformers_rate(options.transformers, data, steps, STRETCH, **peer)
         print(f"transformers: {rate:,.0f} tokens/s")
 
 

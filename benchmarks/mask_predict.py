@@ -1,6 +1,8 @@
 """Mask-Predict's BLEU as a share of the autoregressive model's, at equal training time.
 
-python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--precision bf16]
+python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--teacher-beam 5]
+
+The run on the teacher's translations also starts from its weights. Finished runs in WORK are kept.
 """
 
 import json
@@ -12,16 +14,17 @@ def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--minutes", type=float, default=12)
     parser.add_argument("--no-teacher", action="store_true")
-    parser.add_argument("--precision", default="fp32", help="of the teacher's translating")
+    parser.add_argument("--teacher-beam", type=int, default=5)
     options = parser.parse_args()
     work, data = options.work, prepare(options, 4000)
     limit, teacher = f"train.max_minutes={options.minutes}", work / "autoregressive"
     summaries = {teacher: train("translate-tiny", data, teacher, limit)}
     summaries[work / "parallel"] = train("mask-predict-tiny", data, work / "parallel", limit)
     if not options.no_teacher:
-        taught, precision = work / "taught-data", f"--precision={options.precision}"
-        run(*DSTRAIN, "distil", teacher, "--data", data, "--out", taught, precision)
-        summaries[work / "taught"] = train("mask-predict-tiny", taught, work / "taught", limit)
+        taught, beam = work / "taught-data", f"--beam={options.teacher_beam}"
+        run(*DSTRAIN, "distil", teacher, "--data", data, "--out", taught, beam)
+        out = work / "taught"
+        summaries[out] = train("mask-predict-tiny", taught, out, limit, "--init", teacher)
     print(hardware())
     first = None
     for folder, summary in summaries.items():

@@ -23,10 +23,12 @@ import dstrain
 from dstrain.cli.main import main
 from dstrain.config.schema import OptimizerSettings
 from dstrain.data.sentences import EOS, MASK, PAD, Sentences, slice_block
+from dstrain.decoding.common import Hypothesis
+from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import mask_predict, remasked_counts
 from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
-from dstrain.model.inputs import as_packed
+from dstrain.model.inputs import as_packed, shifted
 from dstrain.objectives.base import Row
 from dstrain.training.fragments import Fragment
 from dstrain.training.optimizer import Optimizer
@@ -129,9 +131,10 @@ def test_scalar_adam_feels_only_the_change_of_the_ratio(ratios, sizes):
     assert steps == pytest.approx(sizes, abs=1e-6)
 
 
+@pytest.mark.parametrize("correction", [0, 0.3])
 @pytest.mark.parametrize("recipe", [PAPER, "imamura-equation2", "mask-predict-tiny"])
-def test_unequal_micro_batches_give_the_gradient_of_the_whole(data, recipe):
-    objective = objective_of(data, {}, recipe)
+def test_unequal_micro_batches_give_the_gradient_of_the_whole(data, recipe, correction):
+    objective = objective_of(data, {"objective.correction": correction}, recipe)
     rows = [row_of(objective, lengths, 1) for lengths in ([3], [9, 12, 5], [1, 20], [])]
     split = [collate(objective, part) for part in (rows[:1], rows[1:3], rows[3:])]
     exactly(gradient(objective, split), gradient(objective, [collate(objective, rows)]))
@@ -206,6 +209,32 @@ def test_glancing_shows_more_of_a_worse_draft_and_correction_swaps_in_the_draft(
     assert 0 < (tokens == 1).sum() < (tokens != MASK).sum()
 
 
+def test_the_left_to_right_pass_adds_the_loss_that_scoring_measures(data):
+    objective = objective_of(data, {"objective.label_smoothing": 0}, "mask-predict-tiny")
+    row = row_of(objective, [5, 9, 1, 7], 0)
+    batch = collate(objective, [row])
+    both, masks_alone = (objective.train(mode)(batch)["loss"].item() for mode in (True, False))
+    sources, targets = (
+        Sentences.from_lists([ids[:-1] for ids in side.to_lists()]) for side in row.block
+    )
+    scores = score_targets([objective.model], sources, targets, length_penalty=0)
+    assert both - masks_alone == pytest.approx(-sum(scores), rel=1e-6)
+
+
+def test_the_left_to_right_pass_sees_neither_later_tokens_nor_the_length(data):
+    model = objective_of(data, {}, "mask-predict-tiny").model.eval()
+    source = as_packed(Sentences.from_lists([[7, 8, EOS]]), 0)
+    encoded = model.encode_with_length(source)[0]
+
+    def states(ids):
+        target = shifted(as_packed(Sentences.from_lists([ids]), 1))
+        return model.decode_in_order(target, model.memories(target, encoded, source))
+
+    short, long = states([5, 6, EOS]), states([5, 6, 9, 9, EOS])
+    exactly(short[:3], long[:3])
+    assert not torch.allclose(short[2], states([5, 7, EOS])[2])
+
+
 def test_the_remasking_schedule():
     def schedule(length, iterations):
         lengths = np.array([length])
@@ -268,16 +297,27 @@ def test_batch_size_and_an_ensemble_of_itself_change_no_output(parallel_model, t
     assert dstrain.Translator.load([parallel_model] * 2).translate(sources) == expected
 
 
-def test_reranking_picks_the_candidate_that_the_other_model_likes(parallel_model, trained, text):
-    sources = [source for source, _ in read_pairs(text / "test")]
-    judge = dstrain.Translator.load(trained)
-    lists = dstrain.Translator.load(parallel_model).nbest(sources, 5, iterations=1)
-    expected = [
-        max(found, key=lambda each: judge.score([source], [each.text])[0]).text
-        for source, found in zip(sources, lists, strict=True)
-    ]
-    reranked = dstrain.Translator.load(parallel_model, rerank=trained)
-    assert reranked.translate(sources, iterations=1) == expected != [x[0].text for x in lists]
+@pytest.mark.parametrize("is_own_judge", [True, False])
+def test_the_judge_picks_among_candidates_and_may_drop_repeats(
+    parallel_model, trained, monkeypatch, is_own_judge
+):
+    translator = dstrain.Translator.load(parallel_model, rerank=None if is_own_judge else trained)
+    judge = translator if is_own_judge else dstrain.Translator.load(trained)
+    source, vocabulary = "老师买了这本书。", translator.vocabularies["ja"]
+    (right,) = judge.translate([source])
+    (ids,) = vocabulary.encode([right]).to_lists()
+    found = [Hypothesis(0.0, ids[::-1]), Hypothesis(-9.0, [ids[0], ids[0], *ids])]
+    monkeypatch.setattr(translator, "_search", lambda *_: [found])
+    ((best, _),) = translator.nbest([source], 2)
+    assert best == (right, pytest.approx(judge.score([source], [right])[0], abs=1e-4))
+
+
+def test_the_score_of_a_decoded_sentence_is_its_score_when_given(parallel_model, text):
+    translator = dstrain.Translator.load(parallel_model)
+    sources = [source for source, _ in read_pairs(text / "test")][:20]
+    for source, found in zip(sources, translator.nbest(sources, 5, iterations=1), strict=True):
+        texts, scores = zip(*found, strict=True)
+        assert scores == pytest.approx(translator.score([source] * len(texts), texts), abs=1e-4)
 
 
 def test_the_trace_marks_what_is_masked_again(parallel_model, tmp_path, capfd):
@@ -302,5 +342,10 @@ def test_options_of_the_other_kind_of_model_are_refused(parallel_model, trained,
     assert "autoregressive zh-ja" in message(parallel_model, "--rerank", parallel_model)
     assert "differ in objective" in message(parallel_model, trained)
     assert "--length-candidates 3" in message(parallel_model, "--nbest=3", "--length-candidates=2")
+
+
+def test_the_papers_model_scores_no_pairs(data, text, tmp_path, capfd):
+    task = tiny_task(data, {}, PAPER)
+    task.stored(randomised(task.new_objective())).save(tmp_path / "model", {})
     pairs = ["--source", text / "dev.zh", "--target", text / "dev.ja"]
-    assert "no probability" in refusal(capfd, "score-pairs", parallel_model, *pairs)
+    assert "no probability" in refusal(capfd, "score-pairs", tmp_path / "model", *pairs)

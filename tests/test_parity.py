@@ -38,25 +38,28 @@ METHODS = {
     "clm": {"recipe": "mlm-tiny", "overrides": COMMON | {"objective.name": "clm"}},
     "tlm": {"recipe": "mlm-tiny", "overrides": COMMON | {"objective.name": "tlm"}},
     "mask-predict": {"recipe": "imamura-equation2", "overrides": COMMON},
-    "correction": {"recipe": "mask-predict-tiny", "overrides": COMMON},
-    "glancing": {"recipe": "mask-predict-tiny", "overrides": COMMON | {"objective.glancing": 0.5}},
+    "left-to-right": {"recipe": "mask-predict-tiny", "overrides": COMMON},
+    "drafts": {
+        "recipe": "mask-predict-tiny",
+        "overrides": COMMON | {"objective.glancing": 0.5, "objective.correction": 0.3},
+    },
     "one-row": {"overrides": COMMON | {"train.tokens_per_update": 200}},
 }
 OPTIMIZERS, LANGUAGE_MODELS = ["muon", "adam"], ["mlm", "streams", "clm", "tlm"]
 CONFIGS = [f"zero{stage}_fp32" for stage in range(4)] + ["zero2_offload_fp32", "zero3_offload_fp32"]
 ROW_BY_ROW = {"train.micro_batch_tokens": 1}
 LAYOUTS = {
-    2: [(method, config) for method in [*OPTIMIZERS, "correction"] for config in CONFIGS]
-    + [("mask-predict", "zero3_fp32"), ("glancing", "zero2_fp32")]
+    2: [(method, config) for method in [*OPTIMIZERS, "left-to-right"] for config in CONFIGS]
+    + [("mask-predict", "zero3_fp32"), ("drafts", "zero2_fp32"), ("drafts", "zero3_fp32")]
     + [(method, config) for method in LANGUAGE_MODELS for config in ("zero2_fp32", "zero3_fp32")],
     # Four rows on three ranks leave two with a micro-batch of no rows; one row leaves two idle.
     3: [
         (method, config)
-        for method in ("muon", "one-row", "correction")
+        for method in ("muon", "one-row", "left-to-right")
         for config in ("zero0_fp32", "zero2_fp32", "zero3_fp32")
     ],
 }
-IN_PIECES = ["muon", "adam", "correction"]
+IN_PIECES = ["muon", "adam", "left-to-right"]
 RESUMED = [
     ("muon", "zero3_fp32"),
     ("adam", "zero2_fp32"),
@@ -64,7 +67,7 @@ RESUMED = [
     ("streams", "zero2_fp32"),
     ("clm", "zero2_fp32"),
     ("tlm", "zero3_fp32"),
-    ("correction", "zero3_fp32"),
+    ("left-to-right", "zero3_fp32"),
 ]
 
 
@@ -231,8 +234,8 @@ def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, confi
 
 @pytest.mark.parametrize("config", ["zero0_bf16", "zero1_bf16", "zero3_bf16"])
 def test_mask_predict_in_bf16_follows_fp32(data, references, tmp_path, config):
-    train_tiny(**job(data, tmp_path, "correction", config))
-    assert metrics(tmp_path) == pytest.approx(metrics(references / "correction"), abs=0.05)
+    train_tiny(**job(data, tmp_path, "left-to-right", config))
+    assert metrics(tmp_path) == pytest.approx(metrics(references / "left-to-right"), abs=0.05)
     assert all(weight.any() for weight in best_weights(tmp_path).values())
 
 

@@ -48,6 +48,7 @@ class ModelSettings(Settings):
     causal_decoder: bool = True
     length_head: bool = False
     decoder_places: bool = False
+    left_to_right: bool = False
     init: Literal["zero_output", "copying", "xavier", "xlm", "bert"] = "zero_output"
     dropout: Fraction = 0.0
     attention_dropout: bool = False
@@ -108,6 +109,8 @@ class TrainSettings(Settings):
     default_epochs: PositiveFloat = 10
     tokens_per_update: Annotated[int, Field(ge=1, le=1 << 24)] = 4096
     micro_batch_tokens: PositiveInt | None = None
+    late_dropout: Fraction = 0.0
+    late_dropout_epochs: NonNegativeFloat = 12
     activation_checkpointing: bool = False
     compile: bool | None = None
     max_skipped_steps: PositiveInt = 25
@@ -186,6 +189,7 @@ class Recipe(Settings):
             "model.length_head=true": not is_parallel or model.length_head,
             "model.length_head=false": is_parallel or not model.length_head,
             "model.decoder_places=false": is_parallel or not model.decoder_places,
+            "model.left_to_right=false": is_parallel or not model.left_to_right,
             # Rotary positions alone cannot tell one mask from the next.
             "model.decoder_places=true with rotary positions": (
                 not is_parallel or model.decoder_places or model.positions != "rotary"

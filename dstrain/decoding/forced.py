@@ -1,4 +1,4 @@
-"""The probability that autoregressive models give to translations that they are handed."""
+"""The probability that models which read left to right give to translations they are handed."""
 
 import itertools
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ def _sums(models: Sequence[Transformer], sources: Sentences, targets: Sentences)
     states = []
     for model in models:
         source = packed_source(model, sources)
-        states.append(model.decode(inputs, model.encode(source), source)[: len(labels)])
+        has_length = model.settings.length_head
+        encoded = model.encode_with_length(source)[0] if has_length else model.encode(source)
+        memories = model.memories(inputs, encoded, source)
+        states.append(model.decode_in_order(inputs, memories)[: len(labels)])
     chosen = [
         table.gather(1, labels[chunk]) for chunk, table in chunked_log_probabilities(models, states)
     ]

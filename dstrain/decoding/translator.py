@@ -1,7 +1,7 @@
 """Text in, translations out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -45,6 +45,9 @@ class Translator:
                 "Train a translation model from it with `dstrain train ... --init`."
             )
         self.is_mask_predict = self._config.objective == "mask-predict"
+        self._can_score = not self.is_mask_predict or all(
+            model.config.model.left_to_right for model in models
+        )
         self.languages = self._config.languages
         self.source_language, self.target_language = self.languages
         self.device = self._models[0].tokens.weight.device
@@ -85,7 +88,8 @@ class Translator:
     ) -> list[str]:
         """One line of output for each sentence, in order. A blank one stays blank."""
         search = Search(beam, batch_size=batch_size, **options).for_model(self.is_mask_predict)
-        return [best.text for best, *_ in self._candidates(sentences, search, search.width > 1)]
+        has_choice = search.width > 1 or self.is_mask_predict
+        return [best.text for best, *_ in self._candidates(sentences, search, has_choice)]
 
     def nbest(self, sentences: Iterable[str], count: int, **options: Any) -> list[list[Candidate]]:
         """Up to `count` different translations of each sentence, best first."""
@@ -96,10 +100,10 @@ class Translator:
         self, sources: Sequence[str], targets: Sequence[str], length_penalty: float = 1.0
     ) -> list[float]:
         """Each target's log-probability over its length ** penalty; NaN if the pair is too long."""
-        if self.is_mask_predict:
+        if not self._can_score:
             raise UserError(
-                "A Mask-Predict model gives no probability to a whole sentence. Score pairs with "
-                "an autoregressive model."
+                "A Mask-Predict model without model.left_to_right gives no probability to a whole "
+                "sentence. Score pairs with an autoregressive model."
             )
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
@@ -169,20 +173,36 @@ class Translator:
     def _as_text(
         self, sources: list[str], found: list[list[Hypothesis]], search: Search, needs_scores: bool
     ) -> list[list[Candidate]]:
-        owners = [index for index, hypotheses in enumerate(found) for _ in hypotheses]
+        owners = [sources[index] for index, hypotheses in enumerate(found) for _ in hypotheses]
         tokens = [each.tokens for hypotheses in found for each in hypotheses]
+        texts = self._texts(tokens)
         scores = [each.score for hypotheses in found for each in hypotheses]
-        texts = list(map(as_one_line, self._target_vocabulary.decode(tokens)))
-        judge = self._reranker if self.is_mask_predict else self
+        candidates = list(map(Candidate, texts, scores))
+        judge = self._reranker or (self if self._can_score else None)
         if judge and needs_scores:
-            # A search may spell a text in other pieces than the vocabulary does; the text counts.
-            spelt = self._target_vocabulary.encode(texts).to_lists()
-            again = [at for at, ids in enumerate(tokens) if judge is not self or ids != spelt[at]]
-            pairs = [sources[owners[at]] for at in again], [texts[at] for at in again]
-            for at, score in zip(again, judge.score(*pairs, search.length_penalty), strict=True):
-                scores[at] = scores[at] if np.isnan(score) else score
-        candidates = map(Candidate, texts, scores)
-        return [list(islice(candidates, len(hypotheses))) for hypotheses in found]
+            offers = self._offers(tokens, texts)
+            pairs = [owners[at] for at, _ in offers], [text for _, text in offers]
+            judged: dict[int, Candidate] = {}
+            for (at, text), score in zip(
+                offers, judge.score(*pairs, search.length_penalty), strict=True
+            ):
+                if score > (judged[at].score if at in judged else -np.inf):
+                    judged[at] = candidates[at] = Candidate(text, score)
+        remaining = iter(candidates)
+        return [list(islice(remaining, len(hypotheses))) for hypotheses in found]
+
+    def _offers(self, tokens: list[list[int]], texts: list[str]) -> list[tuple[int, str]]:
+        """The texts that a judge must score, each with the number of its hypothesis."""
+        if self.is_mask_predict:
+            # Neighbouring positions often choose the same piece; the judge may drop the repeat.
+            single = self._texts([[piece for piece, _ in groupby(ids)] for ids in tokens])
+            return list(dict.fromkeys([*enumerate(texts), *enumerate(single)]))
+        # A search may spell a text in other pieces than the vocabulary does; the text counts.
+        spelt = self._target_vocabulary.encode(texts).to_lists()
+        return [(at, texts[at]) for at, ids in enumerate(tokens) if ids != spelt[at]]
+
+    def _texts(self, tokens: list[list[int]]) -> list[str]:
+        return list(map(as_one_line, self._target_vocabulary.decode(tokens)))
 
     def _joined(self, parts: list[list[Candidate]]) -> list[Candidate]:
         """A split line's n-th candidate joins the n-th of each part, and has their mean score."""

@@ -10,6 +10,7 @@ def forward_flops(
     logits: int,
     source_lengths: np.ndarray,
     target_lengths: np.ndarray | None = None,
+    decoder_passes: int = 1,
 ) -> float:
     width = settings.width
     matrices = 3 if settings.activation == "swiglu" else 2
@@ -20,7 +21,7 @@ def forward_flops(
 
     products = settings.encoder_layers * layer(source_lengths) + logits * width
     if target_lengths is not None:
-        cross = 2 * width**2 * (source_lengths.sum() + target_lengths.sum())
-        cross += 2 * width * (source_lengths @ target_lengths)
-        products += settings.decoder_layers * (layer(target_lengths) + float(cross))
+        cross = 2 * width**2 * target_lengths.sum() + 2 * width * (source_lengths @ target_lengths)
+        passes = decoder_passes * (layer(target_lengths) + float(cross))
+        products += settings.decoder_layers * (passes + 2 * width**2 * float(source_lengths.sum()))
     return 2 * products

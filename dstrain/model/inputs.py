@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from dstrain.data.sentences import PAD, Sentences, positions_within
+from dstrain.data.sentences import EOS, PAD, Sentences, positions_within
 from dstrain.hardware import send
 from dstrain.model.attention import Packed
 
@@ -24,6 +24,11 @@ def as_packed(sentences: Sentences, language: int, size: int | None = None) -> P
         lengths,
         torch.full((size,), language),
     )
+
+
+def shifted(packed: Packed) -> Packed:
+    """Each position gets the token before it, and a sentence's first position EOS."""
+    return packed._replace(tokens=packed.tokens.roll(1).where(packed.positions > 0, EOS))
 
 
 def to_device(packed: Packed, device: torch.device) -> Packed:

@@ -13,7 +13,7 @@ from dstrain.data.sentences import positions_within
 from dstrain.hardware import send
 from dstrain.model.attention import Attend, Packed, PackedAttention
 from dstrain.model.dropout import Dropout
-from dstrain.model.inputs import padded
+from dstrain.model.inputs import padded, shifted
 from dstrain.model.layers import Layer, Memory, make_norm, position_angles, sinusoids
 
 _SHAPE_STEP = 64
@@ -40,9 +40,9 @@ class Stack(nn.Module):
         self.layers = nn.ModuleList(Layer(settings, is_decoder) for _ in range(depth))
         self.final_norm = make_norm(settings) if settings.norm_position == "pre" else nn.Identity()
 
-    def embed(self, vectors: Tensor, text: Packed) -> Tensor:
+    def embed(self, vectors: Tensor, text: Packed, knows_length: bool = False) -> Tensor:
         settings = self.settings
-        if self.has_places:
+        if self.has_places and knows_length:
             remaining = np.repeat(text.lengths - 1, text.lengths) - positions_within(text.lengths)
             from_end = send(padded(remaining, len(vectors)), vectors.device)
             vectors = vectors + (self.from_start(text.positions) + self.from_end(from_end)) / 2
@@ -93,7 +93,6 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings
-        self.is_compiled = False
         self.tokens = nn.Embedding(vocabulary_sizes[0], settings.width)
         self.encoder = Stack(settings, languages, is_decoder=False)
         self.decoder_tokens: nn.Embedding | None = None
@@ -118,7 +117,6 @@ class Transformer(nn.Module):
                 stack.recomputes_activations = enabled
 
     def compile_layers(self, **options: Any) -> None:
-        self.is_compiled = True
         for layer in self.modules():
             if isinstance(layer, Layer):
                 layer.compile_parts(**options)
@@ -155,8 +153,8 @@ class Transformer(nn.Module):
     def keys_and_values(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [layer.cross_attention.keys_and_values(encoded) for layer in self.decoder.layers]  # type: ignore[union-attr, operator]
 
-    def embed_target(self, target: Packed) -> Tensor:
-        return self.decoder.embed(self.output_tokens(target.tokens), target)
+    def embed_target(self, target: Packed, knows_length: bool = False) -> Tensor:
+        return self.decoder.embed(self.output_tokens(target.tokens), target, knows_length)
 
     def memories(self, target: Packed, encoded: Tensor, source: Packed) -> list[Memory]:
         """The source, for any number of decoder passes over sentences laid out as in `target`."""
@@ -167,9 +165,17 @@ class Transformer(nn.Module):
         return self.decode_from(target, self.memories(target, encoded, source))
 
     def decode_from(self, target: Packed, memories: Sequence[Memory]) -> Tensor:
-        return self.decoder.run_packed(
-            self.embed_target(target), target, self.settings.causal_decoder, memories
-        )
+        """The pass that the model translates with."""
+        if self.settings.causal_decoder:
+            return self.decode_in_order(target, memories)
+        if self.settings.left_to_right:
+            # Both kinds of pass then find the token before a position at that position.
+            target = shifted(target)
+        return self.decoder.run_packed(self.embed_target(target, True), target, False, memories)
+
+    def decode_in_order(self, target: Packed, memories: Sequence[Memory]) -> Tensor:
+        """Each position of a shifted target sees those before it, and not the length."""
+        return self.decoder.run_packed(self.embed_target(target), target, True, memories)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return nn.functional.linear(hidden, self.output_tokens.weight, self.output_bias)

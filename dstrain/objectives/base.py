@@ -91,12 +91,12 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Sums over the batch, of which `loss` is trained."""
-        return self._token_losses(self.hidden_states(batch), batch)
+        hidden = self.hidden_states(batch)
+        return self._token_losses(hidden.index_select(0, batch.label_places), batch.labels)
 
-    def _token_losses(self, hidden: Tensor, batch: Batch) -> dict[str, Tensor]:
-        hidden = hidden.index_select(0, batch.label_places)
+    def _token_losses(self, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
         weight, bias = self.model.output_tokens.weight, self.model.output_bias
-        return output_losses(hidden, weight, bias, batch.labels, self.settings.label_smoothing)
+        return output_losses(hidden, weight, bias, labels, self.settings.label_smoothing)
 
     def _batch(
         self, inputs: Sequence[Packed], places: np.ndarray, labels: np.ndarray, tokens: int

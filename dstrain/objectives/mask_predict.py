@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dstrain.data.sentences import MASK, Sentences, join_blocks, positions_within
 from dstrain.model.attention import Packed
-from dstrain.model.inputs import as_packed, padded
+from dstrain.model.flops import forward_flops
+from dstrain.model.inputs import as_packed, padded, shifted
 from dstrain.model.layers import Memory
 from dstrain.objectives.base import Batch, Row
 from dstrain.objectives.loss import chunk_rows
@@ -22,6 +23,10 @@ class MaskPredict(Translation):
     def _drafts(self) -> bool:
         """Glancing and self-correction build the input from a first pass over masks alone."""
         return self.training and bool(self.settings.glancing or self.settings.correction)
+
+    @property
+    def _reads_in_order(self) -> bool:
+        return self.training and self.model.settings.left_to_right
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
         source, target = join_blocks([row.block for row in rows])
@@ -44,7 +49,10 @@ class MaskPredict(Translation):
         tokens = len(source.tokens) + len(target.tokens)
         batch = self._batch(inputs, places, target.tokens[places], tokens)
         longest = self.model.settings.max_positions - 1
-        extras = {"lengths": torch.from_numpy(np.minimum(lengths, longest))}
+        extras = {
+            "lengths": torch.from_numpy(np.minimum(lengths, longest)),
+            "reference": torch.from_numpy(target.tokens).long(),
+        }
         if self._drafts:
             extras |= {
                 "sentences": torch.from_numpy(sentences),
@@ -54,26 +62,41 @@ class MaskPredict(Translation):
         # The two equations differ in nothing else.
         divisor = len(places) + (len(target) if self.settings.equation == 2 else 0)
         counts = batch.counts._replace(length_labels=len(target), divisor=divisor)
+        if self._reads_in_order:
+            logits = (len(places) + len(target.tokens)) * self.model.output_tokens.num_embeddings
+            flops = forward_flops(self.model.settings, logits, source.lengths, lengths, 2)
+            counts = counts._replace(flops=3 * flops)
         return replace(batch, counts=counts, extras=extras)
 
     def hidden_states(self, batch: Batch) -> Tensor:
-        return self._states_and_length_logits(batch)[0]
+        return torch.cat(self._states_and_length_logits(batch)[0])
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        hidden, length_logits = self._states_and_length_logits(batch)
-        sums, lengths = self._token_losses(hidden, batch), batch.extras["lengths"]
+        (hidden, *in_order), length_logits = self._states_and_length_logits(batch)
+        sums = self._token_losses(hidden.index_select(0, batch.label_places), batch.labels)
+        lengths, reference = batch.extras["lengths"], batch.extras["reference"]
         # An empty micro-batch has one stand-in sentence, and no length to predict.
         length_logits = length_logits[: len(lengths)].to(sums["loss"].dtype)
         length_nll = F.cross_entropy(length_logits, lengths, reduction="sum")
-        return sums | {"loss": sums["loss"] + length_nll, "length_nll": length_nll.detach()}
+        loss = sums["loss"] + length_nll
+        for states in in_order:
+            loss = loss + self._token_losses(states[: len(reference)], reference)["loss"]
+        return sums | {"loss": loss, "length_nll": length_nll.detach()}
 
-    def _states_and_length_logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        source, target = batch.inputs
+    def _states_and_length_logits(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
+        """The states of the masked pass, and of the left-to-right one if there is one."""
+        (source, target), reference = batch.inputs, batch.extras["reference"]
         encoded, length_logits = self.model.encode_with_length(source)
         memories = self.model.memories(target, encoded, source)
         if self._drafts:
             target = target._replace(tokens=self._input_from_draft(batch, memories))
-        return self.model.decode_from(target, memories), length_logits
+        states = [self.model.decode_from(target, memories)]
+        if self._reads_in_order:
+            tokens = F.pad(reference, (0, len(target.tokens) - len(reference)))
+            states.append(
+                self.model.decode_in_order(shifted(target._replace(tokens=tokens)), memories)
+            )
+        return states, length_logits
 
     @torch.no_grad()
     def _input_from_draft(self, batch: Batch, memories: list[Memory]) -> Tensor:

@@ -4,10 +4,10 @@ model:
   causal_decoder: false
   length_head: true
   decoder_places: true
+  left_to_right: true
 objective:
   name: mask-predict
   equation: 2
   full_masks: true
-  correction: 0.3
 train:
   default_epochs: 50

@@ -8,11 +8,13 @@ stages:
     recipe: mask-predict-tiny
     needs: 1 gpu
     settings:
-      objective: {equation: 1, full_masks: false, correction: 0}
+      model: {decoder_layers: 3, left_to_right: false}
+      objective: {equation: 1, full_masks: false}
   equation2:
     recipe: mask-predict-tiny
     needs: 1 gpu
     settings:
-      objective: {equation: 2, full_masks: false, correction: 0}
+      model: {decoder_layers: 3, left_to_right: false}
+      objective: {equation: 2, full_masks: false}
   transformer: {recipe: translate-tiny}
 evaluate: {iterations: 4, beam: 5}

@@ -23,7 +23,7 @@ from dstrain.training.checkpoints import CheckpointWriter
 from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
-from dstrain.training.schedule import learning_rate, nearest_limit
+from dstrain.training.schedule import dropout_rate, learning_rate, nearest_limit
 from dstrain.training.snapshots import Snapshots, average_into
 from dstrain.training.state import LoopState, Scores, is_better
 from dstrain.training.task import Task
@@ -150,6 +150,7 @@ class Trainer:
         state.step += 1
         state.cursors = update.cursors_after
         self._rate = learning_rate(recipe.schedule, recipe.optimizer.lr, state.step, progress)
+        self.engine.set_dropout(dropout_rate(recipe, self.meter.epochs))
         seed = [recipe.seed, Purpose.DROPOUT, state.step]
         sums = self.engine.update(update.batches, counts.divisor, self._rate, seed)
         self.meter.add(counts, sums)
