@@ -63,7 +63,7 @@ def commands(options, at: Path, tenths: int, model: Path) -> dict[str, list]:
         "translate": ["translate", model, "--input", source, "--output", at / "output"],
         "score": ["score", "--lang", tgt, "--ref", target, at / "output", source],
         "score-pairs": ["score-pairs", model, "--source", source, "--target", target],
-        "evaluate": ["evaluate", model, "--data", data],
+        "evaluate": ["evaluate", at / "copy", "--data", data],
         "distil": ["distil", model, "--data", at / "few", "--out", at / "taught", "--beam=1"],
         "average": ["average", model, at / "copy", "--out", at / "mean"],
         "export": ["export", model, "--to=ctranslate2", "--out", at / "exported"],
@@ -104,7 +104,7 @@ def seconds_to_first_line(words: list, stream: str, start: str = "", given: str 
 
 def main() -> None:
     parser = corpus_parser(__doc__)
-    parser.add_argument("model", type=Path, help="a run trained on this corpus")
+    parser.add_argument("model", type=Path, help="an autoregressive run trained on this corpus")
     parser.add_argument("--dump", type=Path, help="a small Wikipedia dump in the source language")
     options = parser.parse_args()
     rows: dict[str, list[str]] = {}
@@ -113,7 +113,7 @@ def main() -> None:
         for name, words in commands(options, folder, tenths, options.model).items():
             rows.setdefault(name, []).append("{:.1f} | {:.2f}".format(*watch(words)))
             print(name, rows[name], file=sys.stderr)
-    print(f"{hardware()}\n| Command | Small: s | GB | Large: s | GB |")
+    print(f"{hardware()}\n| Command | Small: s | GB | Large: s | GB |\n{'|---' * 5}|")
     for name, cells in rows.items():
         print(f"| {name} | {' | '.join(cells)} |")
     train = ["train", "translate-tiny", "--data", folder / "data", "--out", folder / "first"]

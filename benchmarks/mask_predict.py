@@ -1,6 +1,6 @@
 """Mask-Predict's BLEU as a share of the autoregressive model's, at equal training time.
 
-python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--teacher-beam 5]
+python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--rerank]
 
 The run on the teacher's translations also starts from its weights. Finished runs in WORK are kept.
 """
@@ -14,6 +14,7 @@ def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--minutes", type=float, default=12)
     parser.add_argument("--no-teacher", action="store_true")
+    parser.add_argument("--rerank", action="store_true", help="also with the teacher as the judge")
     parser.add_argument("--teacher-beam", type=int, default=5)
     options = parser.parse_args()
     work, data = options.work, prepare(options, 4000)
@@ -28,7 +29,7 @@ def main() -> None:
     print(hardware())
     first = None
     for folder, summary in summaries.items():
-        for flags in ([], ["--rerank", teacher])[: 1 if folder == teacher else 2]:
+        for flags in ([], ["--rerank", teacher])[: 1 + (options.rerank and folder != teacher)]:
             command = [*DSTRAIN, "evaluate", folder, "--data", data, "--json", *flags]
             splits = json.loads(run(*command))["splits"]
             dev, test = splits["dev"]["bleu"], splits["test"]["bleu"]

@@ -62,7 +62,7 @@ def test_cached_decoding_equals_uncached(data, recipe):
         table[:, [PAD, UNKNOWN, MASK]] = table[0, EOS] = -torch.inf
         assert table.argmax(-1).tolist()[:limit] == [*best.tokens, EOS][:limit]
         assert len(hypotheses) == 4
-        for score, tokens in hypotheses:
+        for score, tokens, _ in hypotheses:
             assert score == pytest.approx(uncached_score(model, source, tokens), abs=1e-4)
 
 

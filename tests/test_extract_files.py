@@ -9,6 +9,7 @@ import sys
 import pyarrow
 import pyarrow.parquet
 import pytest
+from support import run_cli
 
 from dstrain.corpus.mono import (
     ExtractionCounts,
@@ -179,6 +180,12 @@ def test_a_page_too_large_to_hold_is_counted(write, monkeypatch):
     path = write("a.xml", HEADER + page("長い頁である。" * 50_000) + page(TEXT) + FOOTER)
     assert extract(path, counts=counts) == SENTENCES
     assert counts.skipped_pages == 1
+
+
+def test_the_command_prints_the_sentences_before_a_cut(write):
+    write("a.xml", DUMP)
+    done = run_cli("extract", write("b.xml.bz2", streams(HEADER, page(TEXT))).parent, "--lang=ja")
+    assert "cut short" in done.stderr and done.stdout.splitlines()[:2] == SENTENCES
 
 
 def test_importing_loads_no_heavy_library():

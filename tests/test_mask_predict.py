@@ -272,12 +272,14 @@ def test_batched_decoding_follows_the_paper(data, iterations, first):
     lengths = (trace[0].tokens != PAD).sum(1).tolist()
     for number, length in enumerate(lengths):
         score, tokens = one_candidate(model, sources.to_lists()[number // 2], length, iterations)
-        assert found[number // 2][number % 2] == (pytest.approx(score, abs=1e-4), tokens)
+        assert found[number // 2][number % 2][:2] == (pytest.approx(score, abs=1e-4), tokens)
     for before, after in itertools.pairwise(trace):
         kept = ~before.remasked
         assert torch.equal(before.tokens[kept], after.tokens[kept])
         assert torch.equal(before.log_probabilities[kept], after.log_probabilities[kept])
     assert not trace[-1].remasked.any()
+    passes = [[id for id in step.tokens[0].tolist() if id not in (PAD, EOS)] for step in trace]
+    assert [*found[0][0].drafts, found[0][0].tokens] == passes
 
 
 def test_it_learns_to_translate_and_logs_both_losses(parallel_model, text):
@@ -298,7 +300,7 @@ def test_batch_size_and_an_ensemble_of_itself_change_no_output(parallel_model, t
 
 
 @pytest.mark.parametrize("is_own_judge", [True, False])
-def test_the_judge_picks_among_candidates_and_may_drop_repeats(
+def test_the_judge_picks_among_candidates_and_passes_and_may_drop_repeats(
     parallel_model, trained, monkeypatch, is_own_judge
 ):
     translator = dstrain.Translator.load(parallel_model, rerank=None if is_own_judge else trained)
@@ -306,7 +308,7 @@ def test_the_judge_picks_among_candidates_and_may_drop_repeats(
     source, vocabulary = "老师买了这本书。", translator.vocabularies["ja"]
     (right,) = judge.translate([source])
     (ids,) = vocabulary.encode([right]).to_lists()
-    found = [Hypothesis(0.0, ids[::-1]), Hypothesis(-9.0, [ids[0], ids[0], *ids])]
+    found = [Hypothesis(0.0, ids[::-1]), Hypothesis(-9.0, ids[1:2], [[ids[0], ids[0], *ids]])]
     monkeypatch.setattr(translator, "_search", lambda *_: [found])
     ((best, _),) = translator.nbest([source], 2)
     assert best == (right, pytest.approx(judge.score([source], [right])[0], abs=1e-4))
@@ -325,11 +327,12 @@ def test_the_trace_marks_what_is_masked_again(parallel_model, tmp_path, capfd):
     words = ["translate", str(parallel_model), "--input", str(tmp_path / "in"), "--trace"]
     assert main([*words, "--iterations", "3"]) == 0
     out, err = capfd.readouterr()
-    _, *steps = (line.split()[1:] for line in err.splitlines())
+    _, *steps = (line.split()[1:] for line in err.splitlines()[:4])
     length = len(steps[0])
     marked = [sum(piece.startswith("[") for piece in step) for step in steps]
     assert marked == [2 * length // 3, length // 3, 0]
-    assert "".join(steps[-1]).replace("</s>", "") == out.strip()
+    last = err.splitlines()[-1].split(maxsplit=1)[1]
+    assert "".join(last.split()).replace("</s>", "") == out.strip()
 
 
 def test_options_of_the_other_kind_of_model_are_refused(parallel_model, trained, text, capfd):
@@ -344,8 +347,13 @@ def test_options_of_the_other_kind_of_model_are_refused(parallel_model, trained,
     assert "--length-candidates 3" in message(parallel_model, "--nbest=3", "--length-candidates=2")
 
 
-def test_the_papers_model_scores_no_pairs(data, text, tmp_path, capfd):
-    task = tiny_task(data, {}, PAPER)
-    task.stored(randomised(task.new_objective())).save(tmp_path / "model", {})
+def test_a_model_that_cannot_read_left_to_right(data, text, parallel_model, tmp_path, capfd):
+    train_tiny(data, tmp_path, {"model.left_to_right": False}, "mask-predict-tiny")
     pairs = ["--source", text / "dev.zh", "--target", text / "dev.ja"]
     assert "no probability" in refusal(capfd, "score-pairs", tmp_path / "model", *pairs)
+    ensemble, alone = map(
+        dstrain.Translator.load, ([tmp_path / "model", parallel_model], parallel_model)
+    )
+    assert ensemble.score(["老师"], ["先生"]) == alone.score(["老师"], ["先生"])
+    with pytest.raises(dstrain.UserError, match=r"model\.left_to_right=False, not True"):
+        train_tiny(data, tmp_path / "next", {}, "mask-predict-tiny", init=tmp_path / "model")

@@ -19,6 +19,8 @@ class Hypothesis(NamedTuple):
 
     score: float
     tokens: list[int]
+    # Mask-Predict's: the tokens after each earlier pass.
+    drafts: Sequence[list[int]] = ()
 
 
 def packed_source(model: Transformer, sources: Sentences) -> Packed:

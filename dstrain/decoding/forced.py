@@ -33,12 +33,16 @@ def _sums(models: Sequence[Transformer], sources: Sentences, targets: Sentences)
     inputs = to_device(as_packed(targets.framed(start=True, end=False), 1), device)
     ended = targets.framed(start=False, end=True)
     labels = torch.from_numpy(ended.tokens).to(device, torch.long)[:, None]
+    # Neighbours with one source are, to cross-attention, one long sentence: it is encoded once.
+    counts = [len(list(same)) for _, same in itertools.groupby(sources.to_lists())]
+    firsts = np.cumsum(counts) - counts
+    together = inputs._replace(lengths=np.add.reduceat(inputs.lengths, firsts))
     states = []
     for model in models:
-        source = packed_source(model, sources)
+        source = packed_source(model, sources.take(firsts))
         has_length = model.settings.length_head
         encoded = model.encode_with_length(source)[0] if has_length else model.encode(source)
-        memories = model.memories(inputs, encoded, source)
+        memories = model.memories(together, encoded, source)
         states.append(model.decode_in_order(inputs, memories)[: len(labels)])
     chosen = [
         table.gather(1, labels[chunk]) for chunk, table in chunked_log_probabilities(models, states)

@@ -57,6 +57,7 @@ def mask_predict(
     )
     cells = torch.from_numpy(cell_numbers).to(device)
     places = torch.arange(total, device=device)
+    passes = []
     for iteration in range(1, iterations + 1):
         states = [
             model.decode_from(target, memory).index_select(0, places)
@@ -66,19 +67,20 @@ def mask_predict(
             table[:, [PAD, UNKNOWN, MASK]] = -torch.inf
             chosen = cells[places[chunk]]
             scores.view(-1)[chosen], tokens.view(-1)[chosen] = table.max(-1)
+        passes.append(tokens.clone())
         counts = remasked_counts(lengths, iteration, iterations) * (iteration < iterations)
         turns = scores.clamp(max=0).argsort(stable=True).argsort()
         remasked = turns < torch.from_numpy(counts).to(device)[:, None]
         if trace is not None:
-            trace.append(Iteration(tokens.clone(), scores.clone(), remasked))
+            trace.append(Iteration(passes[-1], scores.clone(), remasked))
         target.tokens[:total] = tokens.masked_fill(remasked, MASK).view(-1)[cells]
         places = remasked.view(-1)[cells].nonzero()[:, 0]
 
     totals = scores.sum(1).cpu().numpy() / lengths**length_penalty
-    hypotheses = [
-        Hypothesis(score, [token for token in row if token not in (PAD, EOS)])
-        for score, row in zip(totals.tolist(), tokens.tolist(), strict=True)
-    ]
+    hypotheses = []
+    for score, rows in zip(totals.tolist(), torch.stack(passes, 1).tolist(), strict=True):
+        *drafts, last = ([token for token in row if token not in (PAD, EOS)] for row in rows)
+        hypotheses.append(Hypothesis(score, last, drafts))
     return [hypotheses[first : first + candidates] for first in range(0, shape[0], candidates)]
 
 

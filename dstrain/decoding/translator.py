@@ -45,9 +45,11 @@ class Translator:
                 "Train a translation model from it with `dstrain train ... --init`."
             )
         self.is_mask_predict = self._config.objective == "mask-predict"
-        self._can_score = not self.is_mask_predict or all(
-            model.config.model.left_to_right for model in models
-        )
+        self._scorers = [
+            model
+            for model in self._models
+            if model.settings.causal_decoder or model.settings.left_to_right
+        ]
         self.languages = self._config.languages
         self.source_language, self.target_language = self.languages
         self.device = self._models[0].tokens.weight.device
@@ -88,8 +90,7 @@ class Translator:
     ) -> list[str]:
         """One line of output for each sentence, in order. A blank one stays blank."""
         search = Search(beam, batch_size=batch_size, **options).for_model(self.is_mask_predict)
-        has_choice = search.width > 1 or self.is_mask_predict
-        return [best.text for best, *_ in self._candidates(sentences, search, has_choice)]
+        return [best.text for best, *_ in self._candidates(sentences, search, search.width > 1)]
 
     def nbest(self, sentences: Iterable[str], count: int, **options: Any) -> list[list[Candidate]]:
         """Up to `count` different translations of each sentence, best first."""
@@ -100,7 +101,7 @@ class Translator:
         self, sources: Sequence[str], targets: Sequence[str], length_penalty: float = 1.0
     ) -> list[float]:
         """Each target's log-probability over its length ** penalty; NaN if the pair is too long."""
-        if not self._can_score:
+        if not self._scorers:
             raise UserError(
                 "A Mask-Predict model without model.left_to_right gives no probability to a whole "
                 "sentence. Score pairs with an autoregressive model."
@@ -114,7 +115,7 @@ class Translator:
             np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
         )
         scores = np.full(len(sources), np.nan)
-        scores[fits] = score_targets(self._models, left.take(fits), right.take(fits), penalty)
+        scores[fits] = score_targets(self._scorers, left.take(fits), right.take(fits), penalty)
         return scores.tolist()
 
     def trace(self, sentence: str, **options: Any) -> list[str]:
@@ -132,6 +133,8 @@ class Translator:
                 marked = zip(self._target_vocabulary.pieces(ids), step.remasked[best], strict=False)
                 words = (f"[{piece}]" if is_remasked else piece for piece, is_remasked in marked)
                 lines.append(f"{number:>2} {' '.join(words)}")
+            if [scored[best].text] != self._texts([found[best].tokens]):
+                lines.append(f"Chosen: {scored[best].text}")
         return lines
 
     def _candidates(
@@ -174,32 +177,39 @@ class Translator:
         self, sources: list[str], found: list[list[Hypothesis]], search: Search, needs_scores: bool
     ) -> list[list[Candidate]]:
         owners = [sources[index] for index, hypotheses in enumerate(found) for _ in hypotheses]
-        tokens = [each.tokens for hypotheses in found for each in hypotheses]
-        texts = self._texts(tokens)
-        scores = [each.score for hypotheses in found for each in hypotheses]
-        candidates = list(map(Candidate, texts, scores))
-        judge = self._reranker or (self if self._can_score else None)
-        if judge and needs_scores:
-            offers = self._offers(tokens, texts)
+        flat = [each for hypotheses in found for each in hypotheses]
+        texts = self._texts([each.tokens for each in flat])
+        candidates = [Candidate(text, each.score) for text, each in zip(texts, flat, strict=True)]
+        if judge := self._reranker or (self if self._scorers else None):
+            offers = self._offers(flat, texts, needs_scores)
             pairs = [owners[at] for at, _ in offers], [text for _, text in offers]
-            judged: dict[int, Candidate] = {}
-            for (at, text), score in zip(
-                offers, judge.score(*pairs, search.length_penalty), strict=True
-            ):
-                if score > (judged[at].score if at in judged else -np.inf):
-                    judged[at] = candidates[at] = Candidate(text, score)
+            scores, best = judge.score(*pairs, search.length_penalty), np.full(len(flat), -np.inf)
+            for (at, text), score in zip(offers, scores, strict=True):
+                if score > best[at]:
+                    best[at], candidates[at] = score, Candidate(text, score)
         remaining = iter(candidates)
         return [list(islice(remaining, len(hypotheses))) for hypotheses in found]
 
-    def _offers(self, tokens: list[list[int]], texts: list[str]) -> list[tuple[int, str]]:
+    def _offers(
+        self, hypotheses: list[Hypothesis], texts: list[str], needs_scores: bool
+    ) -> list[tuple[int, str]]:
         """The texts that a judge must score, each with the number of its hypothesis."""
+        offers = []
         if self.is_mask_predict:
-            # Neighbouring positions often choose the same piece; the judge may drop the repeat.
-            single = self._texts([[piece for piece, _ in groupby(ids)] for ids in tokens])
-            return list(dict.fromkeys([*enumerate(texts), *enumerate(single)]))
-        # A search may spell a text in other pieces than the vocabulary does; the text counts.
-        spelt = self._target_vocabulary.encode(texts).to_lists()
-        return [(at, texts[at]) for at, ids in enumerate(tokens) if ids != spelt[at]]
+            # Neighbouring positions often choose the same piece, and a pass can do harm.
+            passes = [ids for each in hypotheses for ids in (*each.drafts, each.tokens)]
+            single = iter(self._texts([[piece for piece, _ in groupby(ids)] for ids in passes]))
+            for at, each in enumerate(hypotheses):
+                choice = dict.fromkeys([texts[at], *islice(single, len(each.drafts) + 1)])
+                if needs_scores or len(choice) > 1:
+                    offers += [(at, text) for text in choice]
+        elif needs_scores:
+            # A search may spell a text in other pieces than the vocabulary does; the text counts.
+            spelt = self._target_vocabulary.encode(texts).to_lists()
+            offers = [
+                (at, texts[at]) for at, ids in enumerate(spelt) if ids != hypotheses[at].tokens
+            ]
+        return offers
 
     def _texts(self, tokens: list[list[int]]) -> list[str]:
         return list(map(as_one_line, self._target_vocabulary.decode(tokens)))

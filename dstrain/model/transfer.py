@@ -28,8 +28,9 @@ _MUST_MATCH = (
 
 
 def check_settings(parent: ModelSettings, child: ModelSettings, name: str) -> None:
-    has_tables = child.positions == "learned" or (child.length_head and parent.length_head)
-    keys = _MUST_MATCH + ("max_positions",) * has_tables
+    are_parallel = child.length_head and parent.length_head
+    has_tables = child.positions == "learned" or are_parallel
+    keys = _MUST_MATCH + ("max_positions",) * has_tables + ("left_to_right",) * are_parallel
     theirs, ours = parent.model_dump(), child.model_dump()
     if differing := [
         f"model.{key}={theirs[key]}, not {ours[key]}" for key in keys if theirs[key] != ours[key]

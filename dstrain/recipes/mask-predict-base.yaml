@@ -1,6 +1,7 @@
 # Our best Mask-Predict at the size of translate-base.
 extends: translate-base
 model:
+  decoder_layers: 4  # Predicting in parallel needs more depth.
   causal_decoder: false
   length_head: true
   decoder_places: true

@@ -1,6 +1,7 @@
 # Our best Mask-Predict at the size of translate-big.
 extends: translate-big
 model:
+  decoder_layers: 4  # Predicting in parallel needs more depth.
   causal_decoder: false
   length_head: true
   decoder_places: true

@@ -4,8 +4,8 @@ model:
   width: 512
   heads: 8
   feed_forward_width: 2048
-  encoder_layers: 6
-  decoder_layers: 6
+  encoder_layers: 10  # A shallow decoder translates sooner, and about as well.
+  decoder_layers: 2
   dropout: 0.1
 schedule:
   warmup_steps: 200

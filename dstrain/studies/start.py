@@ -16,7 +16,6 @@ from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import LocalRunner
-from dstrain.studies.report.command import send, write_report
 from dstrain.studies.sender import StudySender
 from dstrain.tracking.address import how_to_follow
 from dstrain.tracking.mirror import Mirror
@@ -68,6 +67,9 @@ def study(
         finally:
             if mirror:
                 mirror.close()
+        # Its plotting library is slow to import, and `plan` and Slurm submissions need none.
+        from dstrain.studies.report.command import send, write_report
+
         result = write_report(out)
         send(out)
     control.raise_if_incomplete(folder, result["table"])

@@ -33,10 +33,15 @@ def describe_problem(error: Exception) -> str:
     return getattr(error, "error_code", None) or type(error).__name__
 
 
+def set_mlflow_defaults() -> None:
+    """Before MLflow is imported, which would start its telemetry."""
+    for name, value in _MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
 class Client:
     def __init__(self) -> None:
-        for name, value in _MLFLOW_DEFAULTS.items():
-            os.environ.setdefault(name, value)
+        set_mlflow_defaults()
         from mlflow import MlflowClient
         from mlflow.entities import ViewType
 

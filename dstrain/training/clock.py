@@ -14,10 +14,7 @@ _SAFETY = 1.25
 
 
 class Clock:
-    def __init__(
-        self, recipe: Recipe, usage: Usage, totals: dict[str, float], compiles: bool
-    ) -> None:
-        self._is_compiling = compiles
+    def __init__(self, recipe: Recipe, usage: Usage, totals: dict[str, float]) -> None:
         self._usage, self._totals = usage, totals
         self._budget = 60 * (recipe.train.max_minutes or math.inf)
         self._save_interval = 60 * recipe.checkpoint.every_minutes or math.inf
@@ -26,15 +23,13 @@ class Clock:
         self._last_seconds: dict[str, float] = {}
 
     @contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
+    def timing(self, activity: str, is_typical: bool = True) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self._last_seconds[activity] = time.monotonic() - start
-        total = f"{activity}_seconds"
-        self._totals[total] = self._totals.get(total, 0) + self._last_seconds[activity]
-        if activity == "step" and self._is_compiling:
-            # The step that compiles is no guide to later ones.
-            self._is_compiling, self._last_seconds[activity] = False, 0.0
+        seconds, total = time.monotonic() - start, f"{activity}_seconds"
+        self._totals[total] = self._totals.get(total, 0) + seconds
+        if is_typical:
+            self._last_seconds[activity] = seconds
         if activity == "save":
             self._last_save = time.monotonic()
 

@@ -54,13 +54,14 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.recipe = self.task.recipe
-        self.clock = Clock(self.recipe, self.usage, self.state.totals, self.compiles)
+        self.clock = Clock(self.recipe, self.usage, self.state.totals)
         self._writer = CheckpointWriter(self.run.checkpoints, self.engine, self.ranks)
         self._first_step = self.state.step
         self.snapshots = Snapshots(self.run, self.recipe)
         self._progress_line = ProgressLine()
         self._seconds_for_validation = math.inf
         self._rate = 0.0
+        self._dropout: float | None = None
 
     def train(self, profiles: bool) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
@@ -106,7 +107,11 @@ class Trainer:
         if is_interrupted:
             return INTERRUPTED
 
-        with self.clock.timing("step"):
+        dropout = dropout_rate(recipe, self.meter.epochs)
+        # Layers are compiled anew for each rate of dropout.
+        compiles, self._dropout = self.compiles and dropout != self._dropout, dropout
+        self.engine.set_dropout(dropout)
+        with self.clock.timing("step", not compiles), self.ranks.progress.unhurried(compiles):
             self._apply(update, counts, progress)
         self.meter.seconds += time.monotonic() - start
         self._progress_line.update(state.step, progress)
@@ -150,7 +155,6 @@ class Trainer:
         state.step += 1
         state.cursors = update.cursors_after
         self._rate = learning_rate(recipe.schedule, recipe.optimizer.lr, state.step, progress)
-        self.engine.set_dropout(dropout_rate(recipe, self.meter.epochs))
         seed = [recipe.seed, Purpose.DROPOUT, state.step]
         sums = self.engine.update(update.batches, counts.divisor, self._rate, seed)
         self.meter.add(counts, sums)

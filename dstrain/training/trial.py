@@ -1,10 +1,9 @@
 """A few real steps, a validation and a save in a process of their own, for `plan` to go by."""
 
-import os
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
+from importlib import import_module
 from statistics import fmean, median
 from typing import Any
 
@@ -14,8 +13,7 @@ import torch
 from dstrain.distributed import Ranks
 from dstrain.hardware import device_name, peak_memory
 from dstrain.runs import RunFolder
-from dstrain.tracking.address import SQLITE
-from dstrain.tracking.client import Client
+from dstrain.tracking.client import set_mlflow_defaults
 from dstrain.tracking.usage import Usage
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
@@ -86,9 +84,9 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         trainer, room = assemble(task, settings, parents, run, ranks, usage, lambda *_: False)
         start_seconds = usage.seconds
         if task.recipe.tracking.mlflow:
-            # For the memory that it takes.
-            os.environ["MLFLOW_TRACKING_URI"] = f"{SQLITE}{Path(folder, 'mlflow.db')}"
-            Client()
+            # For the memory that it takes. Creating a database as well would cost seconds.
+            set_mlflow_defaults()
+            import_module("mlflow.store.tracking.sqlalchemy_store")
         # The first step may compile.
         trainer.take_step()
         deadline, state = time.monotonic() + seconds, trainer.state
