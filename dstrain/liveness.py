@@ -13,9 +13,9 @@ class Progress:
         self.notes += 1
 
     @contextmanager
-    def unhurried(self, applies: bool = True) -> Iterator[None]:
+    def unhurried(self) -> Iterator[None]:
         """For work that may rightly be long and silent, such as a cold compile."""
-        before, self.is_unhurried = self.is_unhurried, self.is_unhurried or applies
+        before, self.is_unhurried = self.is_unhurried, True
         try:
             yield
         finally:

@@ -30,7 +30,6 @@ TINY = {
     "model.encoder_layers": 1,
     "model.decoder_layers": 1,
     "model.dropout": 0,
-    "train.late_dropout": 0,
     "train.tokens_per_update": 1100,
     "train.max_steps": 6,
     "schedule.warmup_steps": 2,

@@ -67,18 +67,6 @@ def test_a_resumed_run_equals_an_unbroken_one(data, unbroken, tmp_path_factory, 
     assert_same_ending(out, unbroken)
 
 
-def test_late_dropout_begins_at_its_epoch_across_a_resume(data, tmp_path):
-    train_tiny(data, tmp_path / "none")
-    third_epoch = metrics(tmp_path / "none", "epoch")[2]
-    late = {"train.late_dropout": 0.5, "train.late_dropout_epochs": third_epoch}
-    train_tiny(data, tmp_path / "late", late)
-    losses = zip(metrics(tmp_path / "none"), metrics(tmp_path / "late"), strict=True)
-    assert [plain == dropped for plain, dropped in losses] == [True] * 3 + [False] * 3
-    train_until_crash(data, tmp_path / "broken", late | {"checkpoint.every_steps": 2}, 5)
-    train_tiny(data, tmp_path / "broken", late)
-    assert_same_run(tmp_path / "broken", tmp_path / "late")
-
-
 def test_sigkill_during_a_save_and_sigterm(data, tmp_path):
     settings = RUN | {"train.max_steps": 60, "checkpoint.every_steps": 1}
     train_tiny(data, tmp_path / "whole", settings)

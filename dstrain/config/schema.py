@@ -109,8 +109,6 @@ class TrainSettings(Settings):
     default_epochs: PositiveFloat = 10
     tokens_per_update: Annotated[int, Field(ge=1, le=1 << 24)] = 4096
     micro_batch_tokens: PositiveInt | None = None
-    late_dropout: Fraction = 0.0
-    late_dropout_epochs: NonNegativeFloat = 12
     activation_checkpointing: bool = False
     compile: bool | None = None
     max_skipped_steps: PositiveInt = 25

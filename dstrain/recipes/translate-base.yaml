@@ -12,7 +12,6 @@ schedule:
 train:
   tokens_per_update: 32768
   default_epochs: 20
-  late_dropout: 0
 valid:
   every_steps: 2000
 log:

@@ -18,6 +18,5 @@ schedule:
 train:
   tokens_per_update: 3072
   default_epochs: 3
-  late_dropout: 0.2
 valid:
   every_steps: 500

@@ -22,7 +22,6 @@ from dstrain.config.schema import OptimizerSettings
 from dstrain.distributed import Ranks
 from dstrain.errors import UserError
 from dstrain.hardware import has_native_bf16
-from dstrain.model.dropout import Dropout
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.base import Batch, Objective
 from dstrain.tracking.stopwatch import Stopwatch
@@ -64,7 +63,6 @@ class Engine:
         ranks: Ranks,
     ) -> None:
         self.settings, self._ranks = settings, ranks
-        self._dropouts = [each for each in objective.modules() if isinstance(each, Dropout)]
         self.stopwatch = Stopwatch(ranks.device)
         self.optimizer = Optimizer(objective.model, optimizer)
         config = copy.deepcopy(settings.config) | {
@@ -111,10 +109,6 @@ class Engine:
             self.optimizer.has_finite_gradients = lambda: math.isfinite(self.gradient_norm)
             # With one rank, DeepSpeed would still copy every gradient twice to reduce it.
             self._engine.enable_backward_allreduce = ranks.size > 1
-
-    def set_dropout(self, rate: float) -> None:
-        for module in self._dropouts:
-            module.p = rate
 
     def update(
         self, batches: Sequence[Batch], divisor: float, rate: float, seed: Sequence[int]

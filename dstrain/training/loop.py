@@ -23,7 +23,7 @@ from dstrain.training.checkpoints import CheckpointWriter
 from dstrain.training.clock import Clock
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed, Update
-from dstrain.training.schedule import dropout_rate, learning_rate, nearest_limit
+from dstrain.training.schedule import learning_rate, nearest_limit
 from dstrain.training.snapshots import Snapshots, average_into
 from dstrain.training.state import LoopState, Scores, is_better
 from dstrain.training.task import Task
@@ -61,7 +61,6 @@ class Trainer:
         self._progress_line = ProgressLine()
         self._seconds_for_validation = math.inf
         self._rate = 0.0
-        self._dropout: float | None = None
 
     def train(self, profiles: bool) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
@@ -107,11 +106,9 @@ class Trainer:
         if is_interrupted:
             return INTERRUPTED
 
-        dropout = dropout_rate(recipe, self.meter.epochs)
-        # Layers are compiled anew for each rate of dropout.
-        compiles, self._dropout = self.compiles and dropout != self._dropout, dropout
-        self.engine.set_dropout(dropout)
-        with self.clock.timing("step", not compiles), self.ranks.progress.unhurried(compiles):
+        # The step that compiles is no guide to the time that later ones need.
+        is_typical = not self.compiles or state.step > self._first_step
+        with self.clock.timing("step", is_typical):
             self._apply(update, counts, progress)
         self.meter.seconds += time.monotonic() - start
         self._progress_line.update(state.step, progress)

@@ -1,6 +1,6 @@
-"""The learning rate, dropout, and how far a run is towards its limit."""
+"""The learning rate, and how far a run is towards its limit."""
 
-from dstrain.config.schema import Recipe, ScheduleSettings, TrainSettings
+from dstrain.config.schema import ScheduleSettings, TrainSettings
 
 
 def learning_rate(schedule: ScheduleSettings, peak: float, step: int, progress: float) -> float:
@@ -13,12 +13,6 @@ def learning_rate(schedule: ScheduleSettings, peak: float, step: int, progress: 
     if schedule.name == "linear_decay":
         rate *= min(1.0, (1 - progress) / schedule.decay_fraction)
     return rate
-
-
-def dropout_rate(recipe: Recipe, epochs: float) -> float:
-    """Dropout slows learning from new text, and pays once the model could know it by heart."""
-    is_late = epochs >= recipe.train.late_dropout_epochs
-    return max(recipe.model.dropout, recipe.train.late_dropout * is_late)
 
 
 def nearest_limit(
