@@ -11,10 +11,17 @@ from pathlib import Path
 from common import DSTRAIN, run, train
 
 CASES = {
-    "base": ["translate-base", "train.tokens_per_update=4096", "train.max_steps=16"],
+    "base": [
+        "translate-base", "model.encoder_layers=6", "model.decoder_layers=6",
+        "train.tokens_per_update=4096", "train.max_steps=16",
+    ],
     "mlm": ["mlm-tiny", "--ds-config=zero2_fp32", "optimizer.name=adam", "train.max_steps=200"],
-    "parallel": ["mask-predict-tiny", "model.width=256", "train.max_steps=80"],
-}
+    "parallel": [
+        "mask-predict-tiny", "model.width=256", "model.decoder_layers=3",
+        "model.left_to_right=false", "objective.correction=0.3", "train.tokens_per_update=4096",
+        "train.max_steps=80",
+    ],
+}  # fmt: skip
 
 
 def main() -> None:

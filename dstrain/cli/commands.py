@@ -10,6 +10,7 @@ from typing import Any
 
 import dstrain
 from dstrain.errors import AlreadyReported, UserError
+from dstrain.variables import STORE_FILE
 
 Options = dict[str, Any]
 
@@ -92,7 +93,9 @@ def train(options: Options) -> None:
             note = f"Submitted. The job writes to {summary['log']}."
         else:
             note = f"The best model is in {Path(options['out'], 'model')}."
-        print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
+        # Under --nproc, the process that started this rank says it.
+        if STORE_FILE not in os.environ:
+            print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
 
 
 def translate(options: Options) -> None:
