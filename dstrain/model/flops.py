@@ -10,6 +10,7 @@ def forward_flops(
     logits: int,
     source_lengths: np.ndarray,
     target_lengths: np.ndarray | None = None,
+    *,
     decoder_passes: int = 1,
 ) -> float:
     width = settings.width

@@ -64,7 +64,9 @@ class MaskPredict(Translation):
         counts = batch.counts._replace(length_labels=len(target), divisor=divisor)
         if self._reads_in_order:
             logits = (len(places) + len(target.tokens)) * self.model.output_tokens.num_embeddings
-            flops = forward_flops(self.model.settings, logits, source.lengths, lengths, 2)
+            flops = forward_flops(
+                self.model.settings, logits, source.lengths, lengths, decoder_passes=2
+            )
             counts = counts._replace(flops=3 * flops)
         return replace(batch, counts=counts, extras=extras)
 
