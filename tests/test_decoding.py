@@ -75,7 +75,7 @@ def test_a_wide_beam_finds_the_best_of_all_sentences():
         for tokens in itertools.product([4, 5, 6], repeat=length)
     ]
     (found,) = beam_search([model], Sentences.from_lists([[4, 6]]), [3], beam=40)
-    assert [tokens for _, tokens in found] == sorted(
+    assert [tokens for _, tokens, _ in found] == sorted(
         everything, key=lambda tokens: -uncached_score(model, [4, 6], tokens)
     )
 

@@ -183,7 +183,9 @@ def test_a_page_too_large_to_hold_is_counted(write, monkeypatch):
 
 
 def test_the_command_prints_the_sentences_before_a_cut(write):
-    write("a.xml", DUMP)
+    # Two, as reading runs a batch ahead.
+    for name in ("a1.xml", "a2.xml"):
+        write(name, DUMP)
     done = run_cli("extract", write("b.xml.bz2", streams(HEADER, page(TEXT))).parent, "--lang=ja")
     assert "cut short" in done.stderr and done.stdout.splitlines()[:2] == SENTENCES
 
