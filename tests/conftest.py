@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -86,10 +87,14 @@ def installed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(installed, private_mlflow):
+def cluster(installed, tmp_path_factory):
     if reason := why_unavailable():
         pytest.skip(f"Slurm {reason}")
-    with running_cluster() as running:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as cleanup:
+        # To the nodes this is another machine, which may hold the store of the other tests.
+        store = tmp_path_factory.mktemp("cluster-mlflow")
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{store}/mlflow.db")
+        running = cleanup.enter_context(running_cluster())
         path = os.pathsep.join([str(installed / "bin"), sysconfig.get_path("scripts"), SEARCH_PATH])
         # Without the safe path, `python -m` would find the checkout before the wheel.
         running.environment |= {"PATH": path, "PYTHONPATH": str(installed), "PYTHONSAFEPATH": "1"}

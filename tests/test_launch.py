@@ -74,9 +74,9 @@ def test_each_launcher_trains_the_same_model_and_builds_no_op(data, alone, tmp_p
         "CXX": "false",
         "TORCH_EXTENSIONS_DIR": str(tmp_path / "ops"),
     }
-    done = subprocess.run(
-        command, env=without_compiler, stdout=subprocess.PIPE, check=True, timeout=300
-    )
+    done = subprocess.run(command, env=without_compiler, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stderr.count(b"The best model is in") == 1
     assert (summary(out)["world_size"], summary(out)["zero_stage"]) == (2, 2)
     assert_same_run(out, alone, 2e-5)
     assert not (tmp_path / "ops").exists()

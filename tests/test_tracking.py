@@ -2,14 +2,16 @@
 
 import os
 import socket
+from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
 from support import metrics, mlflow_server, summary, train_tiny, train_until_crash
 
 import dstrain
-from dstrain.tracking import mirror
+from dstrain.tracking import lease, mirror
 from dstrain.tracking.address import how_to_open
+from dstrain.tracking.client import Client
 
 LOGGED = {
     "loss", "dev_loss", "dev_bleu", "tokens_per_second", "flops_per_second", "utilization",
@@ -100,6 +102,23 @@ def test_a_slurm_job_leaves_sqlite_to_one_mirror_on_one_machine(data, tmp_path, 
     assert not database.exists()
     assert [dstrain.mirror(tmp_path) for _ in range(2)] == [1, 1]
     assert only_run("queued")[1] == metrics(tmp_path / "run")
-    monkeypatch.setattr(socket, "gethostname", lambda: "another-node")
-    with pytest.raises(dstrain.UserError, match="is writing to the database"):
-        dstrain.mirror(tmp_path)
+
+
+def test_one_machine_holds_sqlite_until_its_last_writer_ends_or_is_long_dead(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    train_tiny(data, tmp_path / "run", tracked("leased"))
+
+    def mirror_on(host):
+        monkeypatch.setattr(socket, "gethostname", lambda: host)
+        return dstrain.mirror(tmp_path)
+
+    assert mirror_on("first") == mirror_on("second") == 1
+    with closing(Client()) as writer:
+        writer.keep_database()
+        assert mirror_on("second") == 1
+        with pytest.raises(dstrain.UserError, match="second is writing to the database"):
+            mirror_on("first")
+        monkeypatch.setattr(lease, "_LEASE_SECONDS", -1)
+        assert mirror_on("first") == 1

@@ -25,8 +25,9 @@ def _print_json(content: Any) -> None:
     _print_lines([json.dumps(content, indent=2)])
 
 
-def _is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+def _speaks_for_the_job() -> bool:
+    """Rank 0 does, but under --nproc the process that started the ranks."""
+    return os.environ.get("RANK", "0") == "0" and STORE_FILE not in os.environ
 
 
 def demo(options: Options) -> None:
@@ -87,15 +88,13 @@ def train(options: Options) -> None:
     summary = dstrain.train(_take_words(options, "a recipe, such as translate-tiny"), **options)
     if "script" in summary:
         _print_lines([summary["script"]])
-    elif _is_first_rank():
+    elif _speaks_for_the_job():
         _print_json(summary)
         if "job" in summary:
             note = f"Submitted. The job writes to {summary['log']}."
         else:
             note = f"The best model is in {Path(options['out'], 'model')}."
-        # Under --nproc, the process that started this rank says it.
-        if STORE_FILE not in os.environ:
-            print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
+        print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
 
 
 def translate(options: Options) -> None:
@@ -151,7 +150,7 @@ def export(options: Options) -> None:
 
 def distil(options: Options) -> None:
     manifest = dstrain.distil(**options)
-    if _is_first_rank():
+    if _speaks_for_the_job():
         from dstrain.workflows.preparation.summary import summarise
 
         _print_lines([summarise(manifest)])
@@ -162,7 +161,7 @@ def doctor(options: Options) -> None:
 
     as_json = options.pop("json", False)
     report = dstrain.doctor(**options)
-    if _is_first_rank():
+    if _speaks_for_the_job():
         _print_lines([json.dumps(report, indent=2) if as_json else as_text(report)])
     if report["problems"]:
         raise AlreadyReported

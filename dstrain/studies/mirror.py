@@ -1,6 +1,7 @@
 """`dstrain mirror`: the one process that copies runs and studies to MLflow."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 
 from dstrain.errors import RunError, UserError
@@ -24,8 +25,15 @@ def sender_of(found: RunFolder | StudyFolder) -> Sender | StudySender:
 
 def mirror(folders: Paths, *, watch: bool = False) -> int:
     """Send the runs and studies in and below `folders`, and count them; `watch` never stops."""
+    with closing(Client()) as client:
+        if watch and client.database:
+            _ = client.mlflow  # Creates the database, which a server may be waiting for.
+        return _send(client, folders, watch)
+
+
+def _send(client: Client, folders: Paths, watch: bool) -> int:
     senders: dict[Path, Sender | StudySender] = {}
-    client, problems = Client() if watch else None, set()
+    problems = set()
     while True:
         found = find_results(folders)
         if not found and not watch:
@@ -34,7 +42,6 @@ def mirror(folders: Paths, *, watch: bool = False) -> int:
         for each in found:
             try:
                 if is_tracked(each):
-                    client = client or Client()
                     senders.setdefault(each.path, sender_of(each)).send(client)
                     sent += 1
             except Exception as error:  # A watcher outlasts any fault of MLflow or of one run.

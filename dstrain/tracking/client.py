@@ -2,10 +2,8 @@
 
 import logging
 import os
-import socket
-import time
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,9 @@ from filelock import FileLock
 from dstrain.errors import UserError
 from dstrain.files import staged
 from dstrain.tracking.address import SQLITE, database_file, tracking_uri
+from dstrain.tracking.lease import Lease
 
 MLFLOW_LOCK_NAME = ".mlflow.lock"
-_LEASE_SECONDS = 60
 _ID_TAG = "dstrain.id"
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -42,43 +40,41 @@ def set_mlflow_defaults() -> None:
 class Client:
     def __init__(self) -> None:
         set_mlflow_defaults()
+        self._uri = tracking_uri()
+        self.database = database_file(self._uri)
+        self._lease = Lease(self.database) if self.database else None
+
+    def close(self) -> None:
+        if self._lease:
+            self._lease.release()
+
+    def keep_database(self) -> None:
+        if self._lease:
+            self._lease.renew()
+
+    @cached_property
+    def mlflow(self) -> Any:
+        """Connects at first use, and tries again for as long as that fails."""
         from mlflow import MlflowClient
-        from mlflow.entities import ViewType
 
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.ERROR)
-        uri = tracking_uri()
-        self.database = database = database_file(uri)
         self.keep_database()
-        if database is not None and not database.exists():
+        if self.database is not None and not self.database.exists():
             # Two creators crash each other, and a killed one leaves tables that MLflow cannot open.
-            with FileLock(f"{database}.lock"):
-                if not database.exists():
-                    with staged(database) as staging:
+            with FileLock(f"{self.database}.lock"):
+                if not self.database.exists():
+                    with staged(self.database) as staging:
                         MlflowClient(f"{SQLITE}{staging}")
-        self.mlflow: Any = MlflowClient(uri)
-        # A database that was deleted and made again is another store.
-        born = [
-            each.creation_time
-            for each in self.mlflow.search_experiments(ViewType.ALL, 1, None, ["creation_time"])
-        ]
-        self.store = [uri.rpartition("@")[2], born]
+        return MlflowClient(self._uri)
 
-    def keep_database(self) -> None:
-        """One machine at a time may write to SQLite, whose locks a shared file system may drop."""
-        if self.database is None:
-            return
-        self.database.parent.mkdir(parents=True, exist_ok=True)
-        lease, host = Path(f"{self.database}.host"), socket.gethostname()
-        with suppress(FileNotFoundError):
-            if time.time() - lease.lstat().st_mtime > _LEASE_SECONDS:
-                lease.unlink()
-        # Creating a link is atomic even on NFS.
-        with suppress(FileExistsError):
-            lease.symlink_to(host)
-        if (holder := os.readlink(lease)) != host:
-            raise UserError(f"{holder} is writing to the database; use a server to share it")
-        os.utime(lease, follow_symlinks=False)
+    @cached_property
+    def store(self) -> list[Any]:
+        """What identifies the store: a database that was deleted and made again is another."""
+        from mlflow.entities import ViewType
+
+        first = self.mlflow.search_experiments(ViewType.ALL, 1, None, ["creation_time"])
+        return [self._uri.rpartition("@")[2], [each.creation_time for each in first]]
 
     def open_run(self, experiment: str, identity: str, name: str, folder: Path) -> Any:
         """The MLflow run of this identity, created if need be under a lock in its `folder`."""

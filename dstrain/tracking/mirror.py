@@ -51,5 +51,7 @@ class Mirror:
                     log.warning("Cannot write to MLflow (%s). dstrain keeps trying.", problem)
                 self._problem = problem
             if is_last:
-                return
+                break
             self._closing.wait(INTERVAL_SECONDS)
+        if client:
+            client.close()
