@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,11 @@ class Hypothesis(NamedTuple):
 def packed_source(model: Transformer, sources: Sentences) -> Packed:
     framed = sources.framed(start=model.settings.source_start_token, end=True)
     return to_device(as_packed(framed, language=0), model.tokens.weight.device)
+
+
+def by_source(targets: Packed, firsts: np.ndarray) -> Packed:
+    """To cross-attention a source's targets are one long sentence, so it is never copied."""
+    return targets._replace(lengths=np.add.reduceat(targets.lengths, firsts))
 
 
 def mix(log_probabilities: Sequence[Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import chunked_log_probabilities, packed_source
+from dstrain.decoding.common import by_source, chunked_log_probabilities, packed_source
 from dstrain.model.inputs import as_packed, to_device
 from dstrain.model.transformer import Transformer
 
@@ -33,10 +33,10 @@ def _sums(models: Sequence[Transformer], sources: Sentences, targets: Sentences)
     inputs = to_device(as_packed(targets.framed(start=True, end=False), 1), device)
     ended = targets.framed(start=False, end=True)
     labels = torch.from_numpy(ended.tokens).to(device, torch.long)[:, None]
-    # Neighbours with one source are, to cross-attention, one long sentence: it is encoded once.
+    # Neighbours with one source have it encoded once.
     counts = [len(list(same)) for _, same in itertools.groupby(sources.to_lists())]
     firsts = np.cumsum(counts) - counts
-    together = inputs._replace(lengths=np.add.reduceat(inputs.lengths, firsts))
+    together = by_source(inputs, firsts)
     states = []
     for model in models:
         source = packed_source(model, sources.take(firsts))

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, positions_within
-from dstrain.decoding.common import Hypothesis, chunked_log_probabilities, mix, packed_source
+from dstrain.decoding.common import (
+    Hypothesis,
+    by_source,
+    chunked_log_probabilities,
+    mix,
+    packed_source,
+)
 from dstrain.model.inputs import as_packed, to_device
 from dstrain.model.transformer import Transformer
 
@@ -44,8 +50,7 @@ def mask_predict(
     lengths = _likeliest_lengths(length_logits, limits, candidates)
     device, total = encoded[0].device, int(lengths.sum())
     target = to_device(as_packed(Sentences(np.full(total, MASK), lengths), 1), device)
-    # To cross-attention a source's candidates are one long sentence, so it is never copied.
-    together = target._replace(lengths=lengths.reshape(-1, candidates).sum(1))
+    together = by_source(target, np.arange(0, len(lengths), candidates))
     memories = list(map(Transformer.memories, models, [together] * len(models), encoded, packed))
 
     shape = len(lengths), int(lengths.max())
