@@ -36,6 +36,7 @@ class Interrupted(UserError):
     """A signal stopped the run after it had saved. The status is sysexits' "try again"."""
 
     exit_status = 75
+    is_reported_elsewhere: bool
 
 
 class AlreadyReported(UserError):

@@ -30,7 +30,7 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.errors import UserError
 from dstrain.seeds import Purpose
 
-SETTINGS = {"optimizer.eps": 1e-4}
+SETTINGS = {"optimizer.eps": 1e-4, "model.activation": "gelu"}
 FP32 = ["--ds-config", "zero2_fp32"]
 
 

@@ -251,6 +251,7 @@ def test_a_batch_too_large_for_memory_is_split_with_the_same_update(
     data, tmp_path, monkeypatch, capfd
 ):
     large = {"train.tokens_per_update": 8000, "train.max_steps": 3}
+    large |= {"optimizer.eps": 1e-4, "model.activation": "gelu"}
     train_tiny(data, tmp_path / "roomy", large)
     monkeypatch.setattr(memory, "free_memory", lambda *_: 30e6)
     train_tiny(data, tmp_path / "tight", large)

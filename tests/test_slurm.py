@@ -24,7 +24,7 @@ from support import (
 
 import dstrain
 
-SHORT = {"optimizer.eps": 1e-4}
+SHORT = {"optimizer.eps": 1e-4, "model.activation": "gelu"}
 LONG = {"train.max_steps": 500, "model.dropout": 0.1, "valid.every_steps": 0}
 ENDLESS = {"train.max_steps": 10**6, "valid.every_steps": 0}
 
@@ -67,6 +67,8 @@ def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
     run = tmp_path / "run 'a' $HOME %j {模型}"
     tracked = LONG | {"tracking.mlflow": True, "tracking.experiment": launcher}
     site = {"launcher": launcher, "partition": partition, "price_per_device_hour": 3}
+    # Creating the store later could take as long as the job.
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
     job = submit(slurm, installed, tmp_path, train_arguments(data, run, tracked), **site)
     wait_for_step(run, 5)
     slurm.output("scancel", "--signal=USR1", job)
@@ -82,13 +84,12 @@ def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
     assert record["hardware"]["nodes"] == 2 and "commit" not in record["code"]
 
     dstrain.mirror(tmp_path)
-    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
     (found,) = client.search_runs([client.get_experiment_by_name(launcher).experiment_id])
     assert found.info.status == "FINISHED"
     assert len(client.get_metric_history(found.info.run_id, "loss")) == 500
     hours = metrics(run, "hours")
-    assert hours == sorted(hours)
-    assert found.data.metrics["final/cost"] == pytest.approx(2 * 3 * hours[-1], rel=0.05)
+    assert hours == sorted(hours) and hours[-1] <= summary(run)["hours"]
+    assert found.data.metrics["final/cost"] == pytest.approx(2 * 3 * summary(run)["hours"], 0.01)
 
 
 @pytest.mark.parametrize("nodes", [1, 2])

@@ -59,7 +59,8 @@ def test_a_shared_stage_runs_once_and_counts_in_each_total(finished):
     (child,) = out.glob("runs/from-lm-optimizer.lr=0.01-*")
     row = report_rows(out)["from lm optimizer.lr=0.01"]
     hours = [float(row[f"{part}_hours"]) for part in ("pretraining", "translation")]
-    assert hours == pytest.approx([summary(lm)["hours"], summary(child)["hours"]], rel=0.01)
+    # A run's usage is noted once more after its summary, a disk write later.
+    assert hours == pytest.approx([summary(lm)["hours"], summary(child)["hours"]], abs=1 / 3600)
     assert float(row["cost"]) == pytest.approx(2 * sum(hours), rel=1e-3)
     assert row["split"] == "test" and row["p_value"] and not report_rows(out)["plain"]["p_value"]
 

@@ -122,3 +122,9 @@ def test_one_machine_holds_sqlite_until_its_last_writer_ends_or_is_long_dead(
             mirror_on("first")
         monkeypatch.setattr(lease, "_LEASE_SECONDS", -1)
         assert mirror_on("first") == 1
+
+
+def test_untracked_runs_leave_the_store_alone(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store/mlflow.db")
+    train_tiny(data, tmp_path / "run")
+    assert dstrain.mirror(tmp_path) == 0 and not (tmp_path / "store").exists()

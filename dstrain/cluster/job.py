@@ -61,11 +61,11 @@ def as_rank() -> Iterator[tuple["Ranks", Signals]]:
         try:
             with watching(ranks, stall_seconds):
                 yield ranks, signals
-        except Interrupted:
+        except Interrupted as stop:
             is_cancelled = any(ranks.gather(signals.is_cancelled))
             with ranks.together():
                 if ranks.is_first:
-                    slurm.requeue(is_cancelled)
+                    slurm.requeue(is_cancelled, stop)
             raise
         except RuntimeError as error:
             if ranks.size == 1 or not _LOST_PEER.search(str(error)):

@@ -6,7 +6,7 @@ import re
 import subprocess
 import time
 
-from dstrain.errors import UserError
+from dstrain.errors import Interrupted, UserError
 from dstrain.messages import log
 from dstrain.variables import SHARES_ALLOCATION
 
@@ -92,7 +92,7 @@ def deadline() -> float:
     return time.monotonic() + left - min(_MARGIN_SECONDS, _MARGIN_SHARE * left)
 
 
-def requeue(is_cancelled: bool) -> None:
+def requeue(is_cancelled: bool, stop: Interrupted) -> None:
     """Ask for this batch job to run again, unless its user has ended it."""
     fields = _job_fields()
     is_preempted = fields.get("PreemptTime", "None") != "None"
@@ -100,5 +100,7 @@ def requeue(is_cancelled: bool) -> None:
     if SHARES_ALLOCATION in os.environ or not allowed.items() <= fields.items():
         return
     if is_preempted or not is_cancelled:
-        log.info("Requeueing job %s.", _job_id())
+        # Slurm may now end this process at any moment, so it has its last word first.
+        log.warning("%s Requeueing job %s.", stop, _job_id())
+        stop.is_reported_elsewhere = True
         slurm_command("scontrol", "requeue", _job_id())

@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from dstrain.errors import UserError
 
@@ -15,13 +16,15 @@ _LEASE_SECONDS = 60
 
 class Lease:
     def __init__(self, database: Path) -> None:
-        database.parent.mkdir(parents=True, exist_ok=True)
         self._link, self._host = Path(f"{database}.host"), socket.gethostname()
-        # The writers of one machine share the lease, and this lock tells the last of them.
-        self._writers = Path(f"{database}.writers").open("a+")  # noqa: SIM115
-        fcntl.flock(self._writers, fcntl.LOCK_SH)
+        self._writers: TextIO | None = None
 
     def renew(self) -> None:
+        if self._writers is None:
+            self._link.parent.mkdir(parents=True, exist_ok=True)
+            # The writers of one machine share the lease, and this lock tells the last of them.
+            self._writers = Path(f"{self._link}.{self._host}.lock").open("a+")  # noqa: SIM115
+            fcntl.flock(self._writers, fcntl.LOCK_SH)
         with suppress(FileNotFoundError):
             if time.time() - self._link.lstat().st_mtime > _LEASE_SECONDS:
                 self._link.unlink()
@@ -36,7 +39,9 @@ class Lease:
         os.utime(self._link, follow_symlinks=False)
 
     def release(self) -> None:
-        with self._writers, suppress(BlockingIOError, FileNotFoundError):
+        if self._writers is None:
+            return
+        with self._writers, suppress(OSError):
             fcntl.flock(self._writers, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.readlink(self._link) == self._host:
                 self._link.unlink()
