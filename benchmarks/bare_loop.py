@@ -44,18 +44,21 @@ def main() -> None:
     options = parser.parse_args()
     data, cores = prepare_for_speed(options, PIECES), sorted(os.sched_getaffinity(0))
 
-    def rate(name: str, *words: str) -> float:
-        words += (f"train.tokens_per_update={TOKENS}",)
+    def rate(name: str, tokens: int, *words: str) -> float:
+        words += (f"train.tokens_per_update={tokens}",)
         return dstrain_rate(RECIPE, data, options.work / name, options.steps, STRETCH, *words)
 
     os.sched_setaffinity(0, cores[:1])
     torch.set_num_threads(1)
-    bare, one = bare_rate(data, options.steps), rate("one")
+    bare, one = bare_rate(data, options.steps), rate("one", TOKENS)
     print(f"{hardware()}\nBare loop {bare:.0f} tokens/s, dstrain {one:.0f}: {bare / one - 1:+.1%}")
     if not options.no_ranks:
         os.sched_setaffinity(0, cores[:2])
-        two = rate("two", "--nproc=2")
-        print(f"Two ranks on two cores {two:.0f} tokens/s: {two / one:.2f} times one on one")
+        for tokens in (TOKENS, 2 * TOKENS):
+            two = rate(f"two-{tokens}", tokens, "--nproc=2")
+            print(
+                f"Two ranks, {tokens} tokens an update: {two:.0f} tokens/s, {two / one:.2f} times"
+            )
 
 
 if __name__ == "__main__":

@@ -29,7 +29,10 @@ def main() -> None:
     print(hardware())
     first = None
     for folder, summary in summaries.items():
-        for flags in ([], ["--rerank", teacher])[: 1 + (options.rerank and folder != teacher)]:
+        judges = [[]]
+        if options.rerank and folder != teacher:
+            judges.append(["--rerank", teacher])
+        for flags in judges:
             command = [*DSTRAIN, "evaluate", folder, "--data", data, "--json", *flags]
             splits = json.loads(run(*command))["splits"]
             dev, test = splits["dev"]["bleu"], splits["test"]["bleu"]

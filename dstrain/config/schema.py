@@ -65,6 +65,7 @@ class ModelSettings(Settings):
 class ObjectiveSettings(Settings):
     name: Literal["translation", "mask-predict", "mlm", "clm", "tlm"] = "translation"
     label_smoothing: Fraction = 0.1
+    full_output_every: PositiveInt = 1
     mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
     streams: bool = False
     window: Annotated[int, Field(ge=2)] = 256

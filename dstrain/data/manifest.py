@@ -38,12 +38,14 @@ class VocabularyEntry(BaseModel):
 
 
 class SplitEntry(BaseModel):
-    """`languages`, `tokens` and `longest` have a value per side; EOS is not stored or counted."""
+    """The lists of values have one per side. EOS is not stored or counted."""
 
     languages: list[str]
     sentences: int
     tokens: list[int]
     longest: list[int]
+    # In hexadecimal: bit N is set if piece N occurs. Without them, any piece may.
+    pieces: list[str] = []
     shards: list[ShardEntry]
     blocks: list[BlockEntry]
 

@@ -25,7 +25,7 @@ def write_split(
     entry = SplitEntry(
         languages=languages, sentences=0, tokens=zeros, longest=zeros, shards=[], blocks=[]
     )
-    blocks = _even_blocks(parts)
+    blocks, occurring = _even_blocks(parts), list(zeros)
     for first in blocks:
         path = folder / f"{split}-{len(entry.shards):05d}.tar"
         content = io.BytesIO()
@@ -39,13 +39,26 @@ def write_split(
                 for side, sentences in enumerate(block):
                     entry.tokens[side] += len(sentences.tokens)
                     entry.longest[side] = max(entry.longest[side], int(sentences.lengths.max()))
+                    bits = np.packbits(np.bincount(sentences.tokens) > 0, bitorder="little")
+                    occurring[side] |= int.from_bytes(bits.tobytes(), "little")
         shard = content.getbuffer()
         for start, size, count in spans:
             crc32 = zlib.crc32(shard[start : start + size])
             entry.blocks.append(BlockEntry(len(entry.shards), start, size, count, crc32))
             entry.sentences += count
         entry.shards.append(ShardEntry(name=path.name, size=path.write_bytes(shard)))
+    entry.pieces = [f"{bits:x}" for bits in occurring]
     return entry
+
+
+def occurring_pieces(entry: SplitEntry, side: int, vocabulary_size: int) -> np.ndarray:
+    """For each piece, whether that side of the split may have it."""
+    if not entry.pieces:
+        return np.ones(vocabulary_size, bool)
+    bits = int(entry.pieces[side], 16).to_bytes(-(-vocabulary_size // 8), "little")
+    return (
+        np.unpackbits(np.frombuffer(bits, np.uint8), count=vocabulary_size, bitorder="little") > 0
+    )
 
 
 def parse_block(sample_bytes: bytes, sides: int) -> Block:

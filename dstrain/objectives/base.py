@@ -23,6 +23,8 @@ class Row(NamedTuple):
     block: Block
     language_ids: Sequence[int]
     seed: Sequence[int]
+    # If given, only these pieces get logits. They ascend, and include every label.
+    output_pieces: np.ndarray | None = None
 
 
 class Counts(NamedTuple):
@@ -92,19 +94,34 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Sums over the batch, of which `loss` is trained."""
         hidden = self.hidden_states(batch)
-        return self._token_losses(hidden.index_select(0, batch.label_places), batch.labels)
+        return self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
 
-    def _token_losses(self, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def _token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
         weight, bias = self.model.output_tokens.weight, self.model.output_bias
+        if (pieces := batch.extras.get("output_pieces")) is not None:
+            weight, labels = weight.index_select(0, pieces), torch.searchsorted(pieces, labels)
+            bias = None if bias is None else bias.index_select(0, pieces)
         return output_losses(hidden, weight, bias, labels, self.settings.label_smoothing)
 
     def _batch(
-        self, inputs: Sequence[Packed], places: np.ndarray, labels: np.ndarray, tokens: int
+        self,
+        inputs: Sequence[Packed],
+        places: np.ndarray,
+        labels: np.ndarray,
+        tokens: int,
+        pieces: np.ndarray | None = None,
+        decoder_passes: int = 1,
     ) -> Batch:
-        logits = len(labels) * self.model.output_tokens.num_embeddings
-        flops = 3 * forward_flops(self.model.settings, logits, *(text.lengths for text in inputs))
+        """Any decoder pass after the first predicts every target token."""
+        lengths = [text.lengths for text in inputs]
+        outputs = self.model.output_tokens.num_embeddings if pieces is None else len(pieces)
+        logits = (len(labels) + (decoder_passes - 1) * int(lengths[-1].sum())) * outputs
+        flops = 3 * forward_flops(
+            self.model.settings, logits, *lengths, decoder_passes=decoder_passes
+        )
         padding = sum(len(text.tokens) for text in inputs) - tokens
         counts = Counts(len(labels), tokens, padding, flops, divisor=len(labels))
+        extras = {} if pieces is None else {"output_pieces": torch.from_numpy(pieces)}
         return Batch(
-            tuple(inputs), torch.from_numpy(places), torch.from_numpy(labels).long(), counts
+            tuple(inputs), torch.from_numpy(places), torch.from_numpy(labels).long(), counts, extras
         )

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from dstrain.data.sentences import MASK, Sentences, join_blocks, positions_within
 from dstrain.model.attention import Packed
-from dstrain.model.flops import forward_flops
 from dstrain.model.inputs import as_packed, padded, shifted
 from dstrain.model.layers import Memory
 from dstrain.objectives.base import Batch, Row
@@ -47,12 +46,12 @@ class MaskPredict(Translation):
         # With a draft, what is hidden or wrong is not known yet, so every position is a label.
         places = np.flatnonzero(is_masked | self._drafts)
         tokens = len(source.tokens) + len(target.tokens)
-        batch = self._batch(inputs, places, target.tokens[places], tokens)
+        pieces, passes = rows[0].output_pieces, 1 + self._reads_in_order
+        batch = self._batch(inputs, places, target.tokens[places], tokens, pieces, passes)
         longest = self.model.settings.max_positions - 1
-        extras = {
-            "lengths": torch.from_numpy(np.minimum(lengths, longest)),
-            "reference": torch.from_numpy(target.tokens).long(),
-        }
+        extras = batch.extras | {"lengths": torch.from_numpy(np.minimum(lengths, longest))}
+        if self._reads_in_order:
+            extras["reference"] = torch.from_numpy(target.tokens).long()
         if self._drafts:
             extras |= {
                 "sentences": torch.from_numpy(sentences),
@@ -62,12 +61,6 @@ class MaskPredict(Translation):
         # The two equations differ in nothing else.
         divisor = len(places) + (len(target) if self.settings.equation == 2 else 0)
         counts = batch.counts._replace(length_labels=len(target), divisor=divisor)
-        if self._reads_in_order:
-            logits = (len(places) + len(target.tokens)) * self.model.output_tokens.num_embeddings
-            flops = forward_flops(
-                self.model.settings, logits, source.lengths, lengths, decoder_passes=2
-            )
-            counts = counts._replace(flops=3 * flops)
         return replace(batch, counts=counts, extras=extras)
 
     def hidden_states(self, batch: Batch) -> Tensor:
@@ -75,25 +68,27 @@ class MaskPredict(Translation):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         (hidden, *in_order), length_logits = self._states_and_length_logits(batch)
-        sums = self._token_losses(hidden.index_select(0, batch.label_places), batch.labels)
-        lengths, reference = batch.extras["lengths"], batch.extras["reference"]
+        sums = self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
+        lengths = batch.extras["lengths"]
         # An empty micro-batch has one stand-in sentence, and no length to predict.
         length_logits = length_logits[: len(lengths)].to(sums["loss"].dtype)
         length_nll = F.cross_entropy(length_logits, lengths, reduction="sum")
         loss = sums["loss"] + length_nll
         for states in in_order:
-            loss = loss + self._token_losses(states[: len(reference)], reference)["loss"]
+            reference = batch.extras["reference"]
+            loss = loss + self._token_losses(batch, states[: len(reference)], reference)["loss"]
         return sums | {"loss": loss, "length_nll": length_nll.detach()}
 
     def _states_and_length_logits(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The states of the masked pass, and of the left-to-right one if there is one."""
-        (source, target), reference = batch.inputs, batch.extras["reference"]
+        source, target = batch.inputs
         encoded, length_logits = self.model.encode_with_length(source)
         memories = self.model.memories(target, encoded, source)
         if self._drafts:
             target = target._replace(tokens=self._input_from_draft(batch, memories))
         states = [self.model.decode_from(target, memories)]
         if self._reads_in_order:
+            reference = batch.extras["reference"]
             tokens = F.pad(reference, (0, len(target.tokens) - len(reference)))
             states.append(
                 self.model.decode_in_order(shifted(target._replace(tokens=tokens)), memories)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from dstrain.data.sentences import Sentences, join_blocks
-from dstrain.model.inputs import as_packed
+from dstrain.data.sentences import join_blocks
+from dstrain.model.inputs import as_packed, shifted
 from dstrain.objectives.base import Batch, Objective, Row
 
 
@@ -17,11 +17,9 @@ class Translation(Objective):
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
         source, target = join_blocks([row.block for row in rows])
-        # Each sentence's closing EOS becomes the start of the next.
-        shifted = Sentences(np.roll(target.tokens, 1), target.lengths)
-        inputs = as_packed(source, 0, sizes[0]), as_packed(shifted, 1, sizes[1])
-        tokens = len(source.tokens) + len(target.tokens)
-        return self._batch(inputs, np.arange(len(target.tokens)), target.tokens, tokens)
+        inputs = as_packed(source, 0, sizes[0]), shifted(as_packed(target, 1, sizes[1]))
+        places, tokens = np.arange(len(target.tokens)), len(source.tokens) + len(target.tokens)
+        return self._batch(inputs, places, target.tokens, tokens, rows[0].output_pieces)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         source, target = batch.inputs

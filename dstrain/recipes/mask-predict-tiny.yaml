@@ -9,3 +9,8 @@ objective:
   name: mask-predict
   equation: 2
   full_masks: true
+# Random masks make its gradient noisier than the autoregressive model's.
+optimizer:
+  lr: 5.0e-3
+train:
+  tokens_per_update: 4608

@@ -7,6 +7,8 @@ model:
   decoder_layers: 2
   qk_norm: true
   init: copying
+objective:
+  full_output_every: 8
 optimizer:
   name: muon
   lr: 8.0e-3

@@ -8,7 +8,7 @@ from dstrain.model.transformer import Transformer
 
 
 def should_compile(model: Transformer, asked: bool | None, stage: int, ranks: Ranks) -> bool:
-    """By default only on a GPU: on a CPU it costs a minute and gains little."""
+    """By default only on a GPU: on a CPU it costs a minute and gains nothing."""
     if not (ranks.device.type == "cuda" if asked is None else asked):
         return False
     if stage == 3:

@@ -41,6 +41,7 @@ class Feed:
         self._task, self._objective, self._seed = task, objective, seed
         self._lanes, self._rows = lanes, shape.rows
         self._chances = np.array(weights) / sum(weights)
+        self._target_pieces = task.target_pieces()
         self._streams = {
             name: RowStream(
                 corpus,
@@ -79,11 +80,14 @@ class Feed:
         draws = self._rows if self._objective.reads_pairs else 1
         names = rng.choice(list(self._streams), draws, p=self._chances).tolist()
         languages = self._task.language_ids(self._task.sources[names[0]].split)
+        # An update now and then is enough to teach that the other pieces are never right.
+        is_full = (step - 1) % self._task.recipe.objective.full_output_every == 0
         rows = [
             Row(
                 self._streams[names[lane % draws]].next_row(lane),
                 languages,
                 [self._seed, Purpose.MASKS, step, lane],
+                None if is_full else self._target_pieces,
             )
             for lane in self._lanes
         ]

@@ -10,6 +10,8 @@ from dstrain.config.schema import Recipe
 from dstrain.data.manifest import SplitEntry, mono_dev_split, mono_split
 from dstrain.data.packing import RowShape
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentences import EOS
+from dstrain.data.shards import occurring_pieces
 from dstrain.data.vocabulary import Vocabulary
 from dstrain.errors import UserError
 from dstrain.model.stored import ModelConfig, StoredModel
@@ -18,6 +20,10 @@ from dstrain.objectives.base import Objective
 
 # Input up to this long is never split, even if the training sentences were all shorter.
 _MIN_SOURCE_LIMIT = 128
+# Matrix products are fastest on sizes that are multiples of this.
+_OUTPUT_STEP = 64
+# Sparing fewer pieces would not repay copying the others' rows.
+_MOST_TARGET_SHARE = 0.9
 
 
 class Source(NamedTuple):
@@ -111,6 +117,20 @@ class Task:
             self.model_config.languages.index(language)
             for language in self.corpus.split(split).languages
         ]
+
+    def target_pieces(self) -> np.ndarray | None:
+        """Ascending ids that cover every label of a translation model, if that spares enough."""
+        if not self.recipe.model.decoder_layers:
+            return None
+        size = len(self.vocabularies[self.model_config.languages[-1]])
+        occurs = np.any(
+            [occurring_pieces(source.entry, -1, size) for source in self.sources.values()], axis=0
+        )
+        occurs[EOS] = True
+        count = occurs.sum() + -occurs.sum() % _OUTPUT_STEP
+        if count > _MOST_TARGET_SHARE * size:
+            return None
+        return np.sort(np.argsort(~occurs, kind="stable")[:count])
 
     def tokens_per_side(self, objective: Objective) -> list[int]:
         entries = [source.entry for source in self.sources.values()]
