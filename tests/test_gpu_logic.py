@@ -41,6 +41,18 @@ def test_compiled_layers_train_as_eager_ones(
     assert 4 <= counters["stats"]["unique_graphs"] <= (4 if recipe == "translate-tiny" else 8)
 
 
+def test_zero3_has_its_own_linear_only_while_it_trains(data, tmp_path):
+    plain, used = torch._C._nn.linear, set()
+
+    def note(module, _):
+        if isinstance(module, torch.nn.Linear) and hasattr(module.weight, "ds_id"):
+            used.add(torch.nn.functional.linear)
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        train_tiny(data, tmp_path, ds_config="zero3_fp32")
+    assert used and plain not in used and torch.nn.functional.linear is plain
+
+
 def test_without_a_compiler_the_layers_run_eagerly(data, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))

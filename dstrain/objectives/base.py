@@ -97,7 +97,8 @@ class Objective(nn.Module):
         return self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
 
     def _token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        weight, bias = self.model.output_tokens.weight, self.model.output_bias
+        weight: Tensor = self.model.output_tokens.weight
+        bias: Tensor | None = self.model.output_bias
         if (pieces := batch.extras.get("output_pieces")) is not None:
             weight, labels = weight.index_select(0, pieces), torch.searchsorted(pieces, labels)
             bias = None if bias is None else bias.index_select(0, pieces)

@@ -7,14 +7,15 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor
 
@@ -54,6 +55,16 @@ def import_deepspeed() -> ModuleType:
     return module
 
 
+@contextmanager
+def _with_linear(linear: Callable[..., Tensor]) -> Iterator[None]:
+    """ZeRO-3 replaces torch's `linear` for good, and a later run could not compile its own."""
+    before, F.linear = F.linear, linear
+    try:
+        yield
+    finally:
+        F.linear = before
+
+
 class Engine:
     def __init__(
         self,
@@ -81,10 +92,11 @@ class Engine:
         deepspeed = import_deepspeed()
         try:
             # Its bf16 optimiser prints memory reports, whatever the logging level.
-            with redirect_stdout(io.StringIO()):
+            with redirect_stdout(io.StringIO()), _with_linear(F.linear):
                 self._engine = deepspeed.initialize(
                     model=objective, optimizer=self.optimizer, config=config
                 )[0]
+                self._linear = F.linear
         except (
             ValidationError,
             AssertionError,
@@ -122,9 +134,10 @@ class Engine:
             self._ranks.progress.note()
             entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
-            outputs = self._engine(batch.to(self._ranks.device))
-            self.stopwatch.lap("forward")
-            self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
+            with _with_linear(self._linear):
+                outputs = self._engine(batch.to(self._ranks.device))
+                self.stopwatch.lap("forward")
+                self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
             self.stopwatch.lap("backward")
             sums = {name: sums.get(name, 0) + value.detach() for name, value in outputs.items()}
         self.optimizer.rate = rate
