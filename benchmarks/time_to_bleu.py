@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("eole")
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--sooner", type=float, nargs="*", default=[4, 6])
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.4])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.2])
     parser.add_argument("--batch-size", type=int, default=1400)
     options = parser.parse_intermixed_args()
     work, size, data = options.work, options.batch_size, prepare(options, 8000)
