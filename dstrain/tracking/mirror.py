@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import closing
 
 from dstrain.messages import log
 from dstrain.tracking.address import is_local
@@ -38,20 +39,19 @@ class Mirror:
             )
 
     def _keep_sending(self) -> None:
-        client = None
-        while True:
-            is_last = self._closing.is_set()
-            try:
-                client = client or Client()
-                self._send(client)
-                self._is_complete = is_last
-            except Exception as error:  # Whatever MLflow raises, the work goes on.
-                problem = describe_problem(error)
-                if self._problem is None and not self._closing.is_set():
-                    log.warning("Cannot write to MLflow (%s). dstrain keeps trying.", problem)
-                self._problem = problem
-            if is_last:
-                break
-            self._closing.wait(INTERVAL_SECONDS)
-        if client:
-            client.close()
+        with closing(Client()) as client:
+            while not self._closing.is_set():
+                self._try_sending(client)
+                self._closing.wait(INTERVAL_SECONDS)
+            self._is_complete = self._try_sending(client)
+
+    def _try_sending(self, client: Client) -> bool:
+        try:
+            self._send(client)
+        except Exception as error:  # Whatever MLflow raises, the work goes on.
+            problem = describe_problem(error)
+            if self._problem is None and not self._closing.is_set():
+                log.warning("Cannot write to MLflow (%s). dstrain keeps trying.", problem)
+            self._problem = problem
+            return False
+        return True
