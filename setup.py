@@ -14,7 +14,7 @@ setup(
     description="Train, translate and score translation models with DeepSpeed",
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.12",
     packages=[*find_packages(include=["dstrain", "dstrain.*"]), *SHIPPED_FOLDERS],
     package_dir=SHIPPED_FOLDERS,
     package_data={
@@ -54,10 +54,13 @@ setup(
         "test": [
             CTRANSLATE2,
             "hypothesis",
+            "pip",
             "playwright",
             "pytest",
             "pytest-xdist",
             "setuptools>=68",
+            # A CPU build of torch comes without it, and the tests interpret the GPU's kernels.
+            "triton",
             "wheel",
         ],
         "lint": [

@@ -19,7 +19,7 @@ def usable_cores() -> int:
     return int(loky.cpu_count(only_physical_cores=True))
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """Like `map`, in worker processes, reading only a few items ahead of the consumer."""
@@ -43,7 +43,7 @@ def map_in_order(
         pool.shutdown(kill_workers=bool(pending))
 
 
-def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+def in_new_process[Result](function: Callable[..., Result], *arguments: object) -> Result:
     with loky.ProcessPoolExecutor(1) as pool:
         result: Result = pool.submit(function, *arguments).result()
     return result

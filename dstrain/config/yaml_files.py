@@ -41,7 +41,7 @@ def read_mapping(path: Path, kind: str) -> dict[str, Any]:
     return content
 
 
-def validated(model: type[Model], content: dict[str, Any], path: Path) -> Model:
+def validated[Model: BaseModel](model: type[Model], content: dict[str, Any], path: Path) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:
