@@ -24,13 +24,16 @@ def _words(parser: _Parser, name: str, shipped: str) -> None:
 def _corpus(parser: _Parser) -> Callable[..., Any]:
     add = parser.add_argument_group(
         "corpus",
-        "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz) or one .tsv file, source first.",
+        "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz), or one table: .tsv, .csv or "
+        ".jsonl, source first.",
     ).add_argument
     add("--src", metavar="LANG", help="source language, such as zh")
     add("--tgt", metavar="LANG", help="target language, such as ja")
     add("--train", nargs="+", action="extend", metavar="P")
-    for split in ("dev", "devtest", "test"):
+    for split in ("dev", "devtest"):
         add(f"--{split}", action="append", metavar="P")
+    add("--test", nargs="+", action="extend", metavar="[NAME=]P", help="each is scored apart")
+    add("--columns", metavar="SOURCE,TARGET", help="a table's columns, by name or by number from 1")
     add("--aspec", metavar="DIR", help="the ASPEC-JC or ASPEC-JE folder, in place of the above")
     add("--mono", action="append", metavar="LANG=PATH", help="a Wikipedia dump or plain text")
     return add
@@ -66,6 +69,8 @@ def _models(parser: _Parser, has_device: bool = True) -> None:
 def _search(parser: _Parser, reranks: bool = True) -> None:
     parser.add_argument("--beam", type=int, metavar="N", help="default: 5; 1 is greedy")
     parser.add_argument("--batch-size", type=int, metavar="N", help="sentences decoded together")
+    purpose = "translate each line as it is, and not sentence by sentence"
+    parser.add_argument("--whole-lines", action="store_true", help=purpose)
     add = parser.add_argument_group("Mask-Predict").add_argument
     add("--iterations", type=int, metavar="N", help="default: 10")
     add("--length-candidates", type=int, metavar="N", help="default: 5")
@@ -124,6 +129,8 @@ def _prepare(parser: _Parser) -> None:
     )
     add("--keep-empty", action="store_true", help="keep pairs with an empty side")
     add("--keep-repeats", action="store_true", help="keep repeated pairs")
+    add("--keep-overlap", action="store_true", help="keep pairs that share a side with dev or test")
+    add("--keep-copies", action="store_true", help="keep untranslated and wrong-script pairs")
 
 
 def _show(parser: _Parser) -> None:
