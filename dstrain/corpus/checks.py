@@ -1,0 +1,182 @@
+"""Every check on what text says: whether it is still encoded, and in which script it is.
+
+A file is judged by a share of its lines, so a manual may mention `&amp;` or quote Greek.
+"""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+import regex
+
+from dstrain.errors import UserError
+from dstrain.languages import find_language
+
+Pair = tuple[str, str]
+
+_SAMPLE_LINES = 2000
+_ENCODED_SHARE, _FOREIGN_SHARE = 0.02, 0.7
+# A mark that each encoding leaves, its name, and the remedy.
+_ENCODINGS = [
+    (r"[^\s@]@@(?: |$)", "subword marks (@@)", "Join the pieces: sed -E 's/@@( |$)//g'"),
+    (
+        r"(?:^| )▁(?:\w| \w)",
+        "SentencePiece's marks (▁)",
+        "Join the pieces: sed 's/ //g; s/▁/ /g; s/^ //'",
+    ),
+    (r"\w ##[^\W\d]", "WordPiece's marks (##)", "Join the pieces: sed 's/ ##//g'"),
+    (r"\w @-@ \w", "the Moses tokeniser's split hyphens (@-@)", "Detokenise it"),
+    (
+        r"^(?:[HD]-)?\d+\t-?(?:\d+\.\d+|inf)\t",
+        "the number and score columns of an n-best list",
+        "Translate without --nbest, or keep each best text alone: cut -f3",
+    ),
+    (r"^\d+ \|\|\| .* \|\|\| ", "the ||| columns of an n-best list", "Keep each best text alone"),
+]
+_ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{2,7}|#[xX][0-9A-Fa-f]{2,6});")
+_UNESCAPE = (
+    "Unescape it: python -c "
+    "'import html, sys; sys.stdout.writelines(map(html.unescape, sys.stdin))'"
+)
+_SCRIPT_NAMES = {"CJK": "Chinese", "HIRAGANA": "Japanese", "KATAKANA": "Japanese"}
+
+
+def check_text(lines: Sequence[str], name: object, language: str | None = None) -> None:
+    """Refuse text that is still encoded, or whose script is not `language`'s."""
+    step = max(1, len(lines) // _SAMPLE_LINES)
+    sample = {index + 1: lines[index] for index in range(0, len(lines), step)}
+    _check_decoded(sample, name)
+    if language:
+        _check_script(sample, name, language)
+
+
+def checked_pairs(
+    pairs: Iterable[tuple[int, Pair]], names: Sequence[object], languages: Sequence[str]
+) -> Iterator[Pair]:
+    """Pass on pairs that come with their line numbers; then judge an even sample of them."""
+    sample: list[tuple[int, Pair]] = []
+    step = 1
+    for index, numbered in enumerate(pairs):
+        if not index % step:
+            sample.append(numbered)
+            if len(sample) == 2 * _SAMPLE_LINES:
+                sample, step = sample[::2], 2 * step
+        yield numbered[1]
+    sides = [{number: pair[side] for number, pair in sample} for side in (0, 1)]
+    for side, name in zip(sides, names, strict=True):
+        _check_decoded(side, name)
+    if any(map(_foreign_lines, sides, languages)) and not any(
+        map(_foreign_lines, sides, languages[::-1])
+    ):
+        raise UserError(
+            f"{' and '.join(dict.fromkeys(map(str, names)))}: the sides are swapped. The text "
+            f"given as {languages[0]} is in {_script_name(sides[0].values())} script, and that "
+            f"given as {languages[1]} in {_script_name(sides[1].values())}. Swap "
+            + ("--src and --tgt, or give --columns." if names[0] == names[1] else "their names.")
+        )
+    for side, name, language in zip(sides, names, languages, strict=True):
+        _check_script(side, name, language)
+
+
+def in_wrong_script(lines: Sequence[str], language: str) -> list[bool]:
+    """Of each line, whether it is beyond doubt not in `language`."""
+    if not find_language(language).scripts:
+        return [False] * len(lines)
+    judge = _script(language).is_foreign
+    return [judge(line, True) is True for line in lines]
+
+
+def _check_decoded(sample: dict[int, str], name: object) -> None:
+    filled = sum(1 for line in sample.values() if line.strip())
+    entities = (_escaping_entities("\n".join(sample.values())), "HTML entities", _UNESCAPE)
+    for pattern, marks, remedy in [*_ENCODINGS, entities]:
+        search = re.compile(pattern).search
+        found = [number for number, line in sample.items() if search(line)]
+        if found and len(found) >= min(filled / 2, max(2, _ENCODED_SHARE * filled)):
+            raise UserError(
+                f"{name}, line {found[0]}: the text still holds {marks}, as do "
+                f"{len(found) / filled:.0%} of its lines. {remedy}"
+            )
+
+
+def _escaping_entities(text: str) -> str:
+    """A pattern for the entities that stand in place of their character, not beside it."""
+    plain = _ENTITY.sub("", text)
+    escaping = [
+        entity
+        for entity, count in Counter(_ENTITY.findall(text)).items()
+        if len(character := html.unescape(entity)) == 1 and plain.count(character) <= count
+    ]
+    return "|".join(escaping) or "(?!)"
+
+
+def _check_script(sample: dict[int, str], name: object, language: str) -> None:
+    if foreign := _foreign_lines(sample, language):
+        raise UserError(
+            f"{name}, line {foreign[0]}: the text is in {_script_name(sample.values())} script, "
+            f"which contradicts the language {language}. Give the text's own language, or name "
+            "an unusual script in the code, as in hi-Latn."
+        )
+
+
+def _foreign_lines(sample: dict[int, str], language: str) -> list[int]:
+    """The lines in another script, if they are most of those that show one."""
+    if not find_language(language).scripts:
+        return []
+    verdicts = {number: _script(language).is_foreign(line) for number, line in sample.items()}
+    foreign = [number for number, verdict in verdicts.items() if verdict]
+    judged = sum(verdict is not None for verdict in verdicts.values())
+    return foreign if len(foreign) > max(_FOREIGN_SHARE * judged, len(sample) / 10) else []
+
+
+def _script_name(lines: Iterable[str]) -> str:
+    names: Counter[str] = Counter()
+    for letter, count in Counter(filter(str.isalpha, "".join(lines))).items():
+        word = unicodedata.name(letter, "unknown").split()[0]
+        names[_SCRIPT_NAMES.get(word, word.title())] += count
+    # Every script borrows Latin, and Japanese borrows Chinese.
+    names["Latin"] //= 4
+    names["Japanese"] *= 4
+    return names.most_common(1)[0][0]
+
+
+class _Script:
+    """Tells a language's letters from others. Latin is foreign only where it stands alone."""
+
+    def __init__(self, scripts: Sequence[str]) -> None:
+        def letters(names: Iterable[str]) -> str:
+            return "".join(rf"\p{{Script={name}}}" for name in names)
+
+        self._is_latin = "Latn" in scripts
+        # Japanese and Korean may hold Chinese characters, but are not written in them alone.
+        self._telling = regex.compile(f"[{letters(set(scripts) - {'Hani'} or scripts)}]")
+        self._own = regex.compile(f"[{letters(scripts)}]")
+        self._other = regex.compile(rf"[^\P{{L}}{letters([*scripts, 'Latn', 'Zyyy'])}]")
+
+    def is_foreign(self, line: str, beyond_doubt: bool = False) -> bool | None:
+        """None if the line is too short to tell."""
+        if self._is_latin and line.isascii():
+            return False
+        has_own = self._telling.search(line)
+        if has_own and not self._other.search(line):
+            return False
+        own, other = len(self._own.findall(line)), len(self._other.findall(line))
+        if has_own:
+            return other > max(own, 5) if beyond_doubt else 3 * other > own
+        # A name, a term or a heading may be all Latin, or all Chinese characters.
+        is_sentence = line.rstrip().endswith(tuple("。．？！.?!"))
+        words = len(_LATIN_WORD.findall(line))
+        if beyond_doubt:
+            return other >= 4 or (is_sentence and (own >= 6 or words >= 3)) or words >= 6
+        return other >= 2 or own + words >= (2 if is_sentence else 7) or words >= 3 or None
+
+
+_LATIN_WORD = regex.compile(r"(?<!\S)[\p{Latin}'’]+[,.?!]?(?!\S)")
+
+
+@cache
+def _script(language: str) -> _Script:
+    return _Script(find_language(language).scripts)
