@@ -13,6 +13,10 @@ def mono_split(language: str) -> str:
     return f"mono.{language}"
 
 
+def split_of_test_set(name: str) -> str:
+    return "test" if name == "test" else f"test.{name}"
+
+
 def mono_dev_split(language: str) -> str:
     return f"mono-dev.{language}"
 
@@ -59,6 +63,17 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     counts: dict[str, dict[str, int]]
     conventions: dict[str, list[str]]
+
+    @property
+    def test_sets(self) -> dict[str, str]:
+        """The split of each test set, by its name."""
+        splits = [split for split in self.splits if split.partition(".")[0] == "test"]
+        return {split.removeprefix("test."): split for split in splits}
+
+    @property
+    def held_out(self) -> list[str]:
+        """The splits of pairs that are not for training: dev, devtest and the test sets."""
+        return [*filter(self.splits.__contains__, ("dev", "devtest")), *self.test_sets.values()]
 
     def fingerprint(self, split: str) -> str:
         """Equal for the same tokens in the same order, wherever the corpus lies."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from dstrain.corpus.matching import match_key
 from dstrain.data.manifest import FORMAT, MANIFEST_NAME, Manifest, SplitEntry
 from dstrain.data.sentences import Block, empty_block, join_blocks
 from dstrain.data.shards import parse_block
@@ -88,6 +89,17 @@ class PreparedCorpus:
             sides = zip(vocabularies, block, strict=True)
             texts = [vocabulary.decode(side.to_lists()) for vocabulary, side in sides]
             yield from zip(*texts, strict=True)
+
+    def overlap(self, split: str) -> int:
+        """How many pairs of a held-out split share a side with the stored training pairs."""
+        counted = self.manifest.counts.get(split, {}).get("also_in_train")
+        if counted is not None:
+            return counted
+        pairs = [set(enumerate(map(match_key, pair))) for pair in self.lines(split)]
+        watched = set().union(*pairs) - {(0, ""), (1, "")}
+        keys = (key for pair in self.lines("train") for key in enumerate(map(match_key, pair)))
+        seen = watched.intersection(keys)
+        return sum(not seen.isdisjoint(pair) for pair in pairs)
 
     def _damaged(self, name: str) -> UserError:
         return UserError(f"{self._storage.describe(name)} is truncated or altered. {_REMEDY}")
