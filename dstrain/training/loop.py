@@ -144,6 +144,7 @@ class Trainer:
         totals = self.ranks.sum([*counts, *readings, stops, failure is not None])
         *counts, time_spent, self._seconds_for_validation, is_save_due, signals, failures = totals
         if failures:
+            self.conclude(validates=False)
             self.ranks.raise_first(failure)
         return update, Counts(*counts), time_spent, bool(is_save_due), bool(signals)
 
