@@ -128,7 +128,8 @@ class RunFolder:
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines of steps that a resumed run will take again."""
-        lines = [json.dumps(line) + "\n" for line in self.read_metrics()[0] if line["step"] <= step]
+        earlier = self.read_metrics()[0] if step else []
+        lines = [json.dumps(line) + "\n" for line in earlier if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
 

@@ -62,6 +62,11 @@ class Trainer:
         self._seconds_for_validation = math.inf
         self._rate = 0.0
 
+    def validate_start(self) -> None:
+        """So that a model that training only harms stays the best."""
+        self._seconds_for_validation = self.ranks.first(self.clock.seconds_for_validation() / 3)
+        self._validate()
+
     def train(self, profiles: bool) -> str:
         """Train to the end or to a signal, save, and return the reason for stopping."""
         watching: AbstractContextManager[Callable[[], None]] = nullcontext(lambda: None)

@@ -79,6 +79,8 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         mirror = Mirror(Sender(run).send) if mirrors else None
         ending = "FAILED"
         try:
+            if not checkpoint and parents.record.get("fresh") == []:
+                trainer.validate_start()
             reason = trainer.train(request.profiles)
             if reason == INTERRUPTED:
                 ending = "KILLED"
