@@ -13,6 +13,7 @@ from typing import Any
 import hjson
 import torch
 
+from dstrain.config.recipe import flatten
 from dstrain.config.shipped import find_file
 from dstrain.errors import UnsupportedError, UserError
 from dstrain.hardware import DTYPES, has_native_bf16, has_native_fp16
@@ -117,8 +118,13 @@ def _read(path: Path) -> dict[str, Any]:
         config = hjson.loads(path.read_text("utf-8-sig"), object_pairs_hook=dict)
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(config, dict):
-        raise UserError(f"{path} is not a DeepSpeed config: it must hold one JSON object.")
+    if not isinstance(config, dict) or not config:
+        raise UserError(f"{path} is empty or no DeepSpeed config. Give a JSON object of settings.")
+    for key, value in flatten(config).items():
+        is_switch = key.endswith(".enabled") or str(value).lower() in ("true", "false")
+        # DeepSpeed takes any text, "false" too, for true.
+        if is_switch and isinstance(value, str) and value != "auto":
+            raise UserError(f"{path}: {key} is the text {value!r}. Write true or false, unquoted.")
     if "bfloat16" in config:
         config["bf16"] = config.pop("bfloat16")
     if isinstance(config.get("zero_optimization"), bool):
