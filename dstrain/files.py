@@ -36,6 +36,15 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
+def place_of(folder: Path) -> dict[str, Any]:
+    return {"path": str(folder.resolve()), "inode": folder.stat().st_ino}
+
+
+def is_copy(folder: Path, place: dict[str, Any]) -> bool:
+    """A folder that is moved within its file system keeps its inode."""
+    return not place.items() & place_of(folder).items()
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

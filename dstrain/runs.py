@@ -3,13 +3,23 @@
 import json
 import os
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from dstrain.errors import UserError
-from dstrain.files import LOCK_NAME, exclusive, read_versioned, staged, staging_path, write_json
+from dstrain.files import (
+    LOCK_NAME,
+    exclusive,
+    is_copy,
+    place_of,
+    read_versioned,
+    staged,
+    staging_path,
+    write_json,
+)
 
 FORMAT = 1
 SCORES_NAME = "scores.json"
@@ -43,6 +53,18 @@ class RunFolder:
 
     def remove(self, name: str) -> None:
         self._file(name).unlink(missing_ok=True)
+
+    def begin(self, record: dict[str, Any]) -> None:
+        """Write a start's record. A copy that trains on parts from its original in MLflow."""
+        earlier, identity = self.read("run"), record["id"]
+        if earlier and earlier["id"] == record["id"]:
+            identity = uuid.uuid4().hex if self._is_copy(earlier) else mlflow_id(earlier)
+        self.write("run", record | {"mlflow_id": identity, "place": place_of(self.path)})
+
+    def _is_copy(self, record: dict[str, Any]) -> bool:
+        if "place" in record:
+            return is_copy(self.path, record["place"])
+        return self._file("run").stat().st_ctime > (self.read("usage") or {}).get("time", 0)
 
     def is_tracked(self) -> bool:
         record = self.read("run") if self.metrics_file.exists() else None
@@ -132,6 +154,10 @@ class RunFolder:
         lines = [json.dumps(line) + "\n" for line in earlier if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
+
+
+def mlflow_id(record: dict[str, Any]) -> str:
+    return str(record.get("mlflow_id", record["id"]))
 
 
 def is_of_one_model(evaluation: dict[str, Any]) -> bool:

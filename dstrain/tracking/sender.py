@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from dstrain.config.recipe import flatten
 from dstrain.files import digest
-from dstrain.runs import RunFolder, is_of_one_model
+from dstrain.runs import RunFolder, is_of_one_model, mlflow_id
 from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
 _SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
@@ -54,7 +54,7 @@ class Sender:
         record, path = self.folder.read("run"), self.folder.path
         assert record is not None
         experiment = record["recipe"]["tracking"]["experiment"]
-        self.run = client.open_run(experiment, record["id"], path.name, path)
+        self.run = client.open_run(experiment, mlflow_id(record), path.name, path)
         tags = self.run.data.tags
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))

@@ -72,7 +72,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         with ranks.together():
             if ranks.is_first:
                 run.remove("summary")
-                run.write("run", record)
+                run.begin(record)
                 usage.save_if_possible()
                 run.rewind_metrics(trainer.state.step)
                 trainer.snapshots.rewind(trainer.state.step)
