@@ -32,7 +32,7 @@ _MAPPED_ELEMENTS = 1 << 24
 
 def list_checkpoints(folder: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(path for path in folder.glob("step-*") if path.name[5:].isdigit())
+    return sorted(folder.glob(f"step-{'[0-9]' * 9}"))
 
 
 class CheckpointWriter:

@@ -40,7 +40,7 @@ class Snapshots:
 
     def ranked(self, choice: str) -> dict[int, Path]:
         """Whole files by step, from the `best` or from the `last`."""
-        paths = self._folder.glob("step-*.safetensors")
+        paths = self._folder.glob(f"step-{'[0-9]' * 9}.safetensors")
         found = [(path, each) for path in paths if (each := read_provenance(path))]
 
         def merit(item: tuple[Path, dict[str, Any]]) -> tuple[float, ...]:
