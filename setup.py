@@ -44,6 +44,7 @@ setup(
         "regex>=2024.4",
         "requests>=2.31",
         "sacrebleu[ja]>=2.6,<3",
+        "sacremoses>=0.2",
         "safetensors>=0.5",
         "sentencepiece>=0.2",
         "tabulate>=0.9",

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from common import DSTRAIN, watch
 
-from dstrain.corpus.mono.splitting import split_sentences
+from dstrain.corpus.splitting import sentence_ends
 from dstrain.parallel import usable_cores
 
 PAGES_PER_STREAM = 100

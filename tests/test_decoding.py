@@ -103,9 +103,10 @@ def test_batch_size_and_blank_lines_change_nothing(translator, text, beam):
 @given(line=st.text("老师买了书。，！.? ab１．▁😀", max_size=300), limit=st.integers(4, 40))
 def test_splitting_loses_no_text(data, line, limit):
     vocabulary = PreparedCorpus(data).vocabulary("zh")
-    parts = split_line(line, vocabulary, limit)
-    assert "".join(parts) == line
-    assert vocabulary.encode(parts).lengths.max() <= limit
+    for whole_lines in (False, True):
+        parts = split_line(line, "zh", vocabulary, limit, whole_lines)
+        assert "".join(parts).replace(" ", "") == line.replace(" ", "")
+        assert vocabulary.encode(parts).lengths.max(initial=0) <= limit
 
 
 def test_a_100000_character_line_gives_one_whole_line(translator, text):

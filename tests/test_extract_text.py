@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dstrain.corpus.mono.batches import Batch, Format
 from dstrain.corpus.mono.chinese import resolve_converter_markup, to_simplified
-from dstrain.corpus.mono.splitting import split_sentences
+from dstrain.corpus.splitting import split_sentences
 from dstrain.corpus.mono.worker import sentences_of_batch
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -147,7 +147,7 @@ def test_conversion_knows_phrases_and_leaves_simplified_text():
 )
 def test_splitting(language, sentences):
     paragraph = (" " if language == "en" else "").join(sentences)
-    assert list(split_sentences(paragraph, language)) == sentences
+    assert [each.strip() for each in split_sentences(paragraph, language)] == sentences
 
 
 @seeded

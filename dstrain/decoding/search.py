@@ -26,10 +26,11 @@ class Search:
     length_candidates: int | None = None
     length_penalty: float = 1.0
     batch_size: int | None = None
+    whole_lines: bool = False
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            lowest, highest = _RANGES[name]
+        for name, (lowest, highest) in _RANGES.items():
+            value = getattr(self, name)
             if value is not None and not lowest <= value <= highest:
                 raise UserError(f"{_flag(name)} must be from {lowest} to {highest}, not {value}.")
 

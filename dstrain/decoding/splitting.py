@@ -1,20 +1,36 @@
-"""Cutting a line that is too long for the model into parts, without losing any text."""
+"""A line into the parts that a model translates, and their translations back into a line."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
+from heapq import nlargest
+from itertools import pairwise
+from operator import itemgetter
 
+from dstrain.corpus.lines import as_one_line
+from dstrain.corpus.splitting import is_segmented, split_sentences
 from dstrain.data.vocabulary import Vocabulary
+from dstrain.languages import is_unspaced
 
-_SENTENCE_END = re.compile(r"[。！？]+[」』）”]*|[.!?．]+[\"')”]* +|．(?![０-９])")
 _FINER_BREAKS = (re.compile("[、，；;：]|[,:] "), re.compile(" +"))
 
 
-def split_line(line: str, vocabulary: Vocabulary, max_tokens: int) -> list[str]:
-    """Parts of at most `max_tokens` that join to `line`: its sentences, halved if need be."""
-    if _fits(line, vocabulary, max_tokens):
-        return [line]
-    ends = [match.end() for match in _SENTENCE_END.finditer(line)]
-    sentences = (line[start:end] for start, end in zip([0, *ends], [*ends, len(line)], strict=True))
-    return [part for text in sentences if text for part in _halved(text, vocabulary, max_tokens)]
+def composed(line: str) -> str:
+    # Not NFKC: a model may have learnt full-width forms.
+    return unicodedata.normalize("NFC", as_one_line(line))
+
+
+def split_line(
+    line: str, language: str, vocabulary: Vocabulary, max_tokens: int, whole_lines: bool
+) -> list[str]:
+    """Its sentences, halved until they have at most `max_tokens`. Only spaces are lost."""
+    line = composed(line)
+    is_whole = whole_lines and _fits(line, vocabulary, max_tokens)
+    sentences = [line] if is_whole else split_sentences(line, language)
+    if len(sentences) > 1:
+        sentences = [sentence.strip() for sentence in sentences]
+    parts = (part for text in sentences for part in _halved(text, vocabulary, max_tokens))
+    return [part for part in parts if part.strip()]
 
 
 def _fits(text: str, vocabulary: Vocabulary, max_tokens: int) -> bool:
@@ -31,4 +47,37 @@ def _halved(text: str, vocabulary: Vocabulary, max_tokens: int) -> list[str]:
         ]:
             cut = min(ends, key=lambda end: abs(2 * end - len(text)))
             break
-    return _halved(text[:cut], vocabulary, max_tokens) + _halved(text[cut:], vocabulary, max_tokens)
+    halves = text[:cut].strip(), text[cut:].strip()
+    return [part for half in halves for part in _halved(half, vocabulary, max_tokens)]
+
+
+def best_joins(
+    parts: Sequence[Sequence[tuple[str, float]]], language: str
+) -> list[tuple[str, float]]:
+    """From each part's translations, best first, the lines with the best mean scores."""
+    width = max(map(len, parts))
+    # A total, and the few parts that do not take their best translation.
+    choices: list[tuple[float, dict[int, str]]] = [(0.0, {})]
+    for at, part in enumerate(parts):
+        longer = (
+            (total + score, others | {at: text} if rank else others)
+            for total, others in choices
+            for rank, (text, score) in enumerate(part)
+        )
+        choices = nlargest(width, longer, itemgetter(0))
+    return [
+        (
+            _joined([others.get(at, part[0][0]) for at, part in enumerate(parts)], language),
+            total / len(parts),
+        )
+        for total, others in choices
+    ]
+
+
+def _joined(texts: list[str], language: str) -> str:
+    texts = [text.strip() for text in texts if text.strip()]
+    if not is_unspaced(language) or is_segmented("".join(texts)):
+        return " ".join(texts)
+    return "".join(
+        " " * (left[-1:] + right[0]).isascii() + right for left, right in pairwise(["", *texts])
+    ).lstrip()

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +15,10 @@ from dstrain.decoding.common import Hypothesis
 from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import Iteration, mask_predict
 from dstrain.decoding.search import Search, only_for_mask_predict
-from dstrain.decoding.splitting import split_line
+from dstrain.decoding.splitting import best_joins, composed, split_line
 from dstrain.errors import UserError
 from dstrain.files import Paths, as_list
 from dstrain.hardware import choose_device, choose_dtype
-from dstrain.languages import has_spaced_words, is_unspaced
 from dstrain.model.stored import StoredModel, refuse_differences
 
 # Hypotheses decoded together, and the source tokens that they may cover.
@@ -88,7 +86,7 @@ class Translator:
         batch_size: int | None = None,
         **options: Any,
     ) -> list[str]:
-        """One line of output for each sentence, in order. A blank one stays blank."""
+        """One line for each, in order, translated sentence by sentence. A blank one stays blank."""
         search = Search(beam, batch_size=batch_size, **options).for_model(self.is_mask_predict)
         return [best.text for best, *_ in self._candidates(sentences, search, search.width > 1)]
 
@@ -109,8 +107,8 @@ class Translator:
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
         penalty = Search(length_penalty=length_penalty).length_penalty
-        left = self._source_vocabulary.encode(list(map(as_one_line, sources)))
-        right = self._target_vocabulary.encode(list(map(as_one_line, targets)))
+        left = self._source_vocabulary.encode(list(map(composed, sources)))
+        right = self._target_vocabulary.encode(list(map(composed, targets)))
         fits = np.flatnonzero(
             np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
         )
@@ -123,7 +121,7 @@ class Translator:
         if not self.is_mask_predict:
             raise only_for_mask_predict("trace")
         search, lines = Search(**options).for_model(True), []
-        for part in self._parts(sentence):
+        for part in self._parts(sentence, search):
             steps: list[Iteration] = []
             (found,) = self._search(self._source_vocabulary.encode([part]), search, steps)
             (scored,) = self._as_text([part], [found], search, True)
@@ -142,7 +140,7 @@ class Translator:
     ) -> list[list[Candidate]]:
         if isinstance(sentences, str):
             raise TypeError("Give a list of sentences, not one string")
-        lines = [self._parts(sentence) for sentence in sentences]
+        lines = [self._parts(sentence, search) for sentence in sentences]
         texts = [part for parts in lines for part in parts]
         sources = self._source_vocabulary.encode(texts)
         size = search.batch_size or max(1, _BATCH_HYPOTHESES[self.device.type] // search.width)
@@ -215,19 +213,13 @@ class Translator:
         return list(map(as_one_line, self._target_vocabulary.decode(tokens)))
 
     def _joined(self, parts: list[list[Candidate]]) -> list[Candidate]:
-        """A split line's n-th candidate joins the n-th of each part, and has their mean score."""
         if len(parts) < 2:
             return parts[0] if parts else [Candidate("", 0.0)]
-        joined = []
-        for row in zip(*parts, strict=False):
-            texts = [each.text for each in row]
-            is_spaced = has_spaced_words(texts) or not is_unspaced(self.target_language)
-            joined.append(Candidate((" " * is_spaced).join(texts), fmean(map(_by_score, row))))
-        return joined
+        return _ranked([Candidate(*line) for line in best_joins(parts, self.target_language)])
 
-    def _parts(self, sentence: str) -> list[str]:
-        parts = split_line(as_one_line(sentence), self._source_vocabulary, self._max_source_tokens)
-        return [part if len(parts) == 1 else part.strip() for part in parts if part.strip()]
+    def _parts(self, line: str, search: Search) -> list[str]:
+        limit = self._source_vocabulary, self._max_source_tokens
+        return split_line(line, self.source_language, *limit, search.whole_lines)
 
 
 def _by_score(candidate: Candidate) -> float:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dstrain.corpus.mono.chinese import resolve_converter_markup
 from dstrain.corpus.mono.cleaning import HOLE
 from dstrain.corpus.mono.inline import visible_text
-from dstrain.corpus.mono.splitting import SENTENCE_END, UNSPACED_SENTENCE_END
 from dstrain.corpus.mono.templates import is_inline_template
-from dstrain.languages import UNSPACED_LANGUAGES
+from dstrain.languages import find_language, is_unspaced
 
 MAX_PAGE_CHARACTERS = 1_000_000
 MAX_PARAGRAPH_CHARACTERS = 20_000
@@ -65,7 +64,8 @@ def wikitext_paragraphs(text: str, language: str) -> list[str]:
     text = _without_opaque_tags(text)
     if language == "zh":
         text = resolve_converter_markup(text)
-    sentence_end = UNSPACED_SENTENCE_END if language in UNSPACED_LANGUAGES else SENTENCE_END
+    written = find_language(language)
+    sentence_end = re.compile(f"[{written.sentence_ends}]" if written.marks_sentence_ends else "")
     paragraphs = []
     for line in _unwrapped(_top_level_lines(text), language):
         if line.startswith(_NOT_PROSE_STARTS) or not sentence_end.search(line):
@@ -182,7 +182,7 @@ def _after_block_templates(line: str, spans_lines: bool) -> str:
 def _unwrapped(lines: Iterator[str], language: str) -> Iterator[str]:
     """Joins the lines of a sentence that its author wrapped."""
     wrapped: list[str] = []
-    joiner = "" if language in UNSPACED_LANGUAGES else " "
+    joiner = "" if is_unspaced(language) else " "
     for line in lines:
         if _STANDS_ALONE.match(line):
             if wrapped:
@@ -199,6 +199,6 @@ def _unwrapped(lines: Iterator[str], language: str) -> Iterator[str]:
 
 
 def _ends_midway(last_character: str, language: str) -> bool:
-    if language in UNSPACED_LANGUAGES:
+    if is_unspaced(language):
         return last_character in ",，、" or "ぁ" <= last_character <= "ん"
     return last_character in ",;]" or last_character.isalnum()

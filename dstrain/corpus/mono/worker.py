@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ from dstrain.corpus.mono.chinese import to_simplified, with_mainland_quotes
 from dstrain.corpus.mono.cleaning import is_clean, tidy
 from dstrain.corpus.mono.languages import check_language, language_of_url
 from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
-from dstrain.corpus.mono.splitting import split_sentences
 from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
 from dstrain.corpus.mono.xml_dump import article_wikitext
+from dstrain.corpus.splitting import sentence_ends
 from dstrain.errors import UserError
 
 
@@ -42,7 +43,10 @@ def _article_sentences(batch: Batch, counts: ExtractionCounts) -> Iterator[str]:
             continue
         counts.articles += 1
         for paragraph in paragraphs:
-            for sentence in split_sentences(tidy(paragraph, language), language):
+            prose = tidy(paragraph, language)
+            # Text after the last full stop is no sentence.
+            for start, end in pairwise([0, *sentence_ends(prose, language)]):
+                sentence = prose[start:end].strip()
                 if not is_clean(sentence, language):
                     counts.unclean_sentences += 1
                 else:
