@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from common import DSTRAIN, watch
@@ -65,9 +66,9 @@ def report_quality(language: str, runs: dict[str, list[str]]) -> None:
     # wikiextractor prints paragraphs and headings: the same splitter picks out its sentences.
     peer_text = [line for line in output_lines(runs["wikiextractor"]) if line[:1] != "<"]
     peer_sentences = [
-        sentence
-        for line in peer_text
-        for sentence in split_sentences(html.unescape(line).strip(), language)
+        line[start:end].strip()
+        for line in map(html.unescape, peer_text)
+        for start, end in pairwise([0, *sentence_ends(line, language)])
     ]
     ours = output_lines(runs["dstrain"])
     for name, sentences in {"dstrain": ours, "wikiextractor": peer_sentences}.items():

@@ -119,6 +119,14 @@ def test_a_dump_in_another_language_is_refused(write, name):
             "Invalid data",
         ),
         ("a.xml", HEADER + OTHER_PAGES + FOOTER, "no articles"),
+        (
+            "a.xml",
+            HEADER + page(TEXT) + page("It is wet.") * 2 + FOOTER,
+            "2 of 3 articles yield no",
+        ),
+        ("a.xml", b"<mediawiki>" + page("雾镇是北方的一个小镇。") + FOOTER, "contradicts"),
+        ("a.txt", b"The town is small.\n", "line 1.*contradicts"),
+        ("a.txt", "霧@@ 町 だ 。\n".encode(), "line 1.*subword"),
         ("a.xml", HEADER + page("a & b") + FOOTER, "page '霧町': damaged XML"),
         ("a.xml", b'<?xml version="1.0"?><tmx/>', "not a MediaWiki export"),
         ("a.txt", b"\n \n", "no sentences"),
@@ -138,6 +146,15 @@ def test_plain_text_passes_through(write):
     path = write("a.txt", "\ufeff霧 の 國 。 次 の 文\r\n\n  \n{{a}} （）".encode())
     assert extract(path) == ["霧 の 國 。 次 の 文", "{{a}} （）"]
     assert extract(write("b.txt", "霧 鎮 很 小 。\n".encode()), "zh") == ["雾 镇 很 小 。"]
+
+
+def test_redirects_that_wikiextractor_left_empty_are_no_failures(write):
+    path = write("wiki_00", json_lines({"text": TEXT}, {"text": ""}, {"text": ""}))
+    assert extract(path, "jpn_Jpan") == SENTENCES
+
+
+def test_the_code_may_ask_for_traditional_chinese(write):
+    assert extract(write("a.txt", "雾镇很小。\n".encode()), "zh-TW") == ["霧鎮很小。"]
 
 
 def test_a_folder_is_read_in_natural_order_without_companion_files(write, tmp_path):

@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstrain.corpus.mono.batches import Batch, Format
-from dstrain.corpus.mono.chinese import resolve_converter_markup, to_simplified
-from dstrain.corpus.splitting import split_sentences
+from dstrain.corpus.mono.chinese import in_script, is_traditional, resolve_converter_markup
 from dstrain.corpus.mono.worker import sentences_of_batch
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
-def read_wikitext(text, language):
+def read_wikitext(text, language, traditional=False):
     page = f"<page><ns>0</ns><revision><text>{escape(text)}</text></revision></page>"
-    return sentences_of_batch(Batch(Path("dump.xml"), Format.XML, language, [page.encode()]))
+    batch = Batch(Path("dump.xml"), Format.XML, language, [page.encode()])
+    return sentences_of_batch(batch, traditional)
 
 
 def read_rendered(text, language):
@@ -126,35 +126,110 @@ def test_huge_and_deeply_nested_pages_are_skipped(page):
     ],
 )
 def test_converter_markup(markup, shown):
-    assert resolve_converter_markup(markup) == shown
+    assert resolve_converter_markup(markup, traditional=False) == shown
 
 
 def test_conversion_knows_phrases_and_leaves_simplified_text():
-    assert to_simplified("乾隆看著乾燥的著名小鎮") == "乾隆看着干燥的著名小镇"
-    assert to_simplified("这么显著，某某著一书") == "这么显著，某某著一书"
+    assert in_script("乾隆看著乾燥的著名小鎮", False) == "乾隆看着干燥的著名小镇"
+    assert in_script("这么显著，某某著一书", False) == "这么显著，某某著一书"
+
+
+def test_traditional_chinese_takes_its_own_variants_and_stays_as_it_is():
+    page = "镇上卖-{zh-tw:滑鼠;zh-cn:鼠标}-和“灯”。台上的皇后在這裡說「好」。"
+    expected = ["鎮上賣滑鼠和「燈」。", "台上的皇后在這裡說「好」。"]
+    assert read_wikitext(page, "zh", traditional=True)[0] == expected
+    assert [is_traditional([text]) for text in ("霧鎮", "雾镇", "山水 a")] == [True, False, None]
+
+
+@pytest.mark.parametrize(
+    ("markup", "shown"),
+    [
+        ("10{{sup|6}}", "10⁶"),
+        ("10{{sup|-3}}", "10⁻³"),
+        ("10<SUP class=a>&minus;''3''</SUP>", "10⁻³"),
+        ("{{nowrap|10<sup>{{small|3}}</sup>}}", "10³"),
+        ("101<sub>2</sub>", "101₂"),
+        ("H<sub>2</sub>O", "H2O"),
+        ("21<sup>st</sup>", "21st"),
+        ("2{{frac|1|2}}", "2 1/2"),
+        ("{{frac|3|1|4}}", "3 1/4"),
+        ("1<!-- a -->000<ref>a</ref>{{efn|a}}", "1000"),
+        ("{{convert|6|ft|2.5|in|m|1}}", "6 ft 2.5 in"),
+        ("{{convert|6|km|mi|1}}", "6 km"),
+        ("{{circa|1900|1910}}", "c. 1900 – c. 1910"),
+        ("10<sup>4.5</sup>", None),
+        ("2{{sup|n}}", None),
+        ("10<sup>3", None),
+        ("2<sup>2<sup>2</sup></sup>", None),
+        ("{{sfrac|1+x|2}}", None),
+        ("{{chem|SO|4|2-}}", None),
+        ("0.<span style='text-decoration:overline'>3</span>", None),
+        ("<span style='display:none'>9</span> 5", None),
+        ("<s>10</s> 12", None),
+        ("10<br>000", None),
+    ],
+)
+def test_a_number_keeps_its_value_or_its_sentence_is_dropped(markup, shown):
+    expected = [f"It is {shown} in all."] if shown else []
+    assert read_wikitext(f"It is {markup} in all.", "en")[0] == expected
+
+
+VANISHING = ["<ref>a</ref>", "<ref name=a/>", "{{efn|a}}", "[[File:a.png|thumb]]", "[//a.org]"]
+WRAPPING = ["{{small|%s}}", "<span>%s</span>", "{{sup|%s}}", "<sub>%s</sub>", "<math>%s</math>"]
+
+
+@seeded
+@given(
+    st.lists(st.sampled_from(VANISHING), max_size=3),
+    st.lists(st.sampled_from(["%s", *WRAPPING]), min_size=2, max_size=2),
+    st.sampled_from([("en", "It is %s in all."), ("ja", "数は%sである。")]),
+)
+def test_markup_never_runs_digits_together(between, wrappers, frame):
+    markup = wrappers[0] % "12" + "".join(between) + wrappers[1] % "34"
+    sentences, _ = read_wikitext(frame[1] % markup, frame[0])
+    assert ("1234" in "".join(sentences)) == (markup == "1234")
+
+
+def test_numbers_in_other_editions_and_formats():
+    assert read_wikitext("Es sind {{formatnum:1.234}} Meter.", "de")[0] == []
+    assert read_wikitext("Il vint le 2<sup>e</sup> jour.", "fr")[0] == ["Il vint le 2e jour."]
+    assert read_rendered("数は10[1]5である。数は10（）5である。", "ja")[0] == []
 
 
 @pytest.mark.parametrize(
     ("language", "sentences"),
     [
-        ("ja", ["「行く。」と言った。", "本当か？", "町（霧だ。雨も）は3.5倍だ。"]),
-        ("ja", ["「閉じない文だ。", "次の文だ。"]),
-        ("ja", ["幅は１．５だ．", "キリ!の歌だ．"]),
-        ("zh", ["他说：“雾大。船停了。”", "大家回家！", '她写"好。行"二字。']),
-        ("en", ["Dr. A. B. Mist paid $3.50 (c. 1900. Or so).", 'He said "Go. Now."', "Why?"]),
-        ("en", ["She left the U.S.", "The U.S. Navy, e.g. No. 5, stayed."]),
+        ("de", ["3. Mai heißt der Platz am See.", "Er nannte ihn „Ort der Ruhe“."]),
+        ("ka", ["ქალაქი ტბის პირას დგას.", "იქ ერთი ხიდი არის."]),
+        ("th", ["เมืองนี้ตั้งอยู่ริมทะเลสาบ สร้างเมื่อ พ.ศ. 2500"]),
+        ("yue", ["呢個鎮好細。", "佢有一條橋。"]),
     ],
 )
-def test_splitting(language, sentences):
-    paragraph = (" " if language == "en" else "").join(sentences)
-    assert [each.strip() for each in split_sentences(paragraph, language)] == sentences
+def test_prose_of_other_editions(language, sentences):
+    assert read_wikitext(" ".join(sentences), language)[0] == sentences
 
 
-@seeded
-@given(st.text('霧あA1 。！．.「」（）“”"', max_size=60), st.sampled_from(["ja", "zh", "en"]))
-def test_splitting_neither_loses_nor_reorders_text(text, language):
-    joined = "".join(split_sentences(text, language))
-    assert text.replace(" ", "").startswith(joined.replace(" ", ""))
+@pytest.mark.parametrize(
+    "section",
+    [
+        "== Einzelnachweise ==\nDas Buch steht hier.",
+        "== Notes et références ==\n=== A ===\nLe livre est ici.",
+        "== Xyz ==\n<references/>\nThe book is here.",
+        "== Xyz ==\n* [https://example.org The site of the town.]\n* Maps of the town.",
+        "== Xyz ==\n[https://example.org The site of the town.]",
+        "== Xyz ==\n* Ann Mist: ''The Town by the Lake.'' Fog Press, Mistville 1998, S. 3–5.",
+        "== Xyz ==\n* Mist, A. (1998). The Town by the Lake. Fog Press of Mistville.",
+        "== Xyz ==\n* [[Fog]] – A cloud near the ground.",
+    ],
+)
+def test_reference_and_link_sections_are_left_out_in_any_edition(section):
+    page = f"The town is small.\n{section}\n== Later ==\n* 1998: The bridge was opened."
+    assert read_wikitext(page, "sw")[0] == ["The town is small.", "1998: The bridge was opened."]
+
+
+def test_rendered_text_ends_at_its_citations_under_any_heading():
+    text = "The town is small.\nXyz\nAnn Mist: The Old Town. Fog Press, 1998.\nA site of the town."
+    assert read_rendered(text, "sw")[0] == ["The town is small."]
 
 
 MARKUP_PIECES = "{{ }} [[ ]] | = '' <ref> </ref> <!-- --> -{ }- {| |} （ ） lang convert".split()  # noqa: SIM905

@@ -31,6 +31,7 @@ class Batch:
 class ExtractionCounts:
     files: int = 0
     articles: int = 0
+    articles_without_sentences: int = 0
     other_pages: int = 0  # redirects, and pages outside the article namespace
     skipped_pages: int = 0  # huge or deeply nested
     sentences: int = 0

@@ -3,17 +3,16 @@
 import re
 from functools import lru_cache
 
-from dstrain.languages import UNSPACED_LANGUAGES
-
-# Stands for words that cannot be recovered, such as a formula or an unknown template.
-HOLE = "\ufffc"
+from dstrain.corpus.abbreviations import writes_ordinals_with_stop
+from dstrain.corpus.mono.numbers import HOLE, SEAM, with_numbers_intact
+from dstrain.languages import find_language, is_unspaced
 
 MIN_UNSPACED_CHARACTERS, MAX_UNSPACED_CHARACTERS = 5, 500
 MIN_WORDS, MAX_SPACED_CHARACTERS = 3, 1200
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _ASIDE = re.compile(r"([（(])([^（()）]*+)([）)])")
-_ASIDE_SEPARATOR = re.compile(r"([、，；;]\s*|,(?!\d)\s*)")
+_ASIDE_SEPARATOR = re.compile(r"([、；;]\s*|,(?!\d)\s*|，(?!(?<=\d，)\d)\s*)")
 _DAMAGED_ASIDE = re.compile(
     rf"^[\s、，,；;：:/]*$|^\s*[、，,；;：:]|[、，,；;：:]\s*(?:$|[、，,；;])|{HOLE}"
 )
@@ -37,8 +36,8 @@ _MARKUP = re.compile(
 _EMPTY_BRACKETS = r"[（(「『“《〈【][\s、，,；;：:・]*[）)」』”》〉】]"
 _STRAY_PUNCTUATION = re.compile(f"{_EMPTY_BRACKETS}|[、，,：；][、，,。；]")
 _BAD_START = re.compile(r"[、，。,.;；:：）)」』”*#=・→\-–—⁰¹²³⁴-⁹]")
-_ANY_BRACKET = re.compile("[「」『』《》“”（）()]")
-_BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"), ("“", "”"))
+_ANY_BRACKET = re.compile("[「」『』《》„“”（）()]")
+_BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"))
 _OWN_SCRIPT = {"ja": re.compile(f"[ぁ-ヿ{_HAN}]"), "zh": re.compile(f"[{_HAN}]")}
 # Traces of a word that was lost before the text reached us.
 _GAP = {
@@ -58,16 +57,18 @@ _LIST_ENTRY = re.compile("[ ）]- .*[^ぁ-ん]。$")
 def tidy(paragraph: str, language: str) -> str:
     text = paragraph if paragraph.isprintable() else _INVISIBLE.sub("", paragraph)
     text = " ".join(text.split())
-    if label := _LIST_LABEL.match(text):
+    label = _LIST_LABEL.match(text)
+    if label and not ("." in label[0] and writes_ordinals_with_stop(find_language(language))):
         text = text[label.end() :]
     if "(" in text or "（" in text:
         text = _ASIDE.sub(_mended_aside, text)
         if _REMOVED in text:  # the aside that held a removed one may be damaged in its turn
             text = _ASIDE.sub(_mended_aside, text)
-            text = re.sub(" ?\0+ ?" if language in UNSPACED_LANGUAGES else " ?\0+", "", text)
+            text = re.sub(" ?\0+ ?" if is_unspaced(language) else " ?\0+", SEAM, text)
+            text = with_numbers_intact(text, language)
     if " " not in text:
         return text
-    if language not in UNSPACED_LANGUAGES:
+    if not is_unspaced(language):
         return _SPACE_BEFORE_PUNCTUATION.sub("", text)
     text = _SPACE_BESIDE_WIDE_PUNCTUATION.sub("", text)
     return _SPACE_BETWEEN_HAN.sub("", text) if language == "zh" else text
@@ -98,16 +99,19 @@ def is_clean(sentence: str, language: str) -> bool:
 
 
 def _is_prose(sentence: str, language: str) -> bool:
-    if language not in UNSPACED_LANGUAGES:
+    written = find_language(language)
+    if not written.is_unspaced:
         words = sentence.split()
-        starts_midway = words and words[0].islower() and words[0].isalpha()
-        return (
-            len(words) >= MIN_WORDS and len(sentence) <= MAX_SPACED_CHARACTERS and not starts_midway
-        )
+        # A letter without a capital, as in Georgian, is its own title case.
+        starts_midway = words and words[0].isalpha() and words[0].islower()
+        starts_midway = starts_midway and words[0].title() != words[0]
+        is_long_enough = len(words) >= MIN_WORDS if written.spaces_words else len(sentence) >= 20
+        return is_long_enough and len(sentence) <= MAX_SPACED_CHARACTERS and not starts_midway
+    family = "ja" if language == "ja" else "zh"
     return bool(
         MIN_UNSPACED_CHARACTERS <= len(sentence) <= MAX_UNSPACED_CHARACTERS
-        and _OWN_SCRIPT[language].search(sentence)
-        and not _GAP[language].search(sentence)
+        and _OWN_SCRIPT[family].search(sentence)
+        and not _GAP[family].search(sentence)
         and not _HEADLESS.match(sentence)
         and not sentence.endswith(_CROSS_REFERENCE_ENDS)
         and not ("- " in sentence and _LIST_ENTRY.search(sentence))
@@ -123,6 +127,9 @@ def _has_unpaired_bracket(sentence: str) -> bool:
 @lru_cache(maxsize=4096)
 def _is_unpaired(brackets: str) -> bool:
     count = brackets.count
-    return count("(") + count("（") != count(")") + count("）") or any(
-        count(opener) != count(closer) for opener, closer in _BRACKET_PAIRS
+    return (
+        count("(") + count("（") != count(")") + count("）")
+        or any(count(opener) != count(closer) for opener, closer in _BRACKET_PAIRS)
+        # German closes „ with “, Polish with ”, and Swedish opens with ”.
+        or (count("„") + count("“") + count("”")) % 2 == 1
     )

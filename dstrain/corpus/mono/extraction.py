@@ -1,18 +1,22 @@
 """Streams the files of one language through the workers."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from dstrain.corpus.checks import check_text
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
 from dstrain.corpus.mono.files import input_files
 from dstrain.corpus.mono.readers import read_batches, recognise
 from dstrain.corpus.mono.worker import sentences_of_batch
 from dstrain.errors import UserError
-from dstrain.languages import base_language, check_language
+from dstrain.languages import base_language, check_language, find_language
 from dstrain.parallel import map_in_order, usable_cores
 
 # Less than this is done before workers would have started.
 MIN_BYTES_FOR_WORKERS = 1_000_000
+# A dump is judged at its end, and as soon as this many articles are read.
+_ARTICLES_TO_JUDGE = 50_000
 
 
 def extract_sentences(
@@ -21,8 +25,12 @@ def extract_sentences(
     *,
     workers: int | None = None,
     counts: ExtractionCounts | None = None,
+    traditional: bool | None = None,
 ) -> Iterator[str]:
-    """The sentences of a file or folder, in their order there. Adds to `counts` as it goes."""
+    """The sentences of a file or folder, in their order there. Adds to `counts` as it goes.
+
+    Chinese takes the script that `lang` implies, unless `traditional` says which.
+    """
     check_language(lang)
     if workers is not None and workers < 1:
         raise UserError(f"--workers must be 1 or more, not {workers}.")
@@ -34,10 +42,17 @@ def extract_sentences(
     counts = counts or ExtractionCounts()
     counts.files += len(formats)
     found = ExtractionCounts()
-    batches = _batches_with_progress_bar(formats, language, workers)
-    for sentences, batch_counts in map_in_order(sentences_of_batch, batches, workers):
+    if traditional is None:
+        traditional = find_language(lang).script == "Hant"
+    read = partial(sentences_of_batch, traditional=traditional)
+    batches = _batches_with_progress_bar(formats, lang, workers)
+    for sentences, batch_counts in map_in_order(read, batches, workers):
+        if batch_counts.articles and not found.sentences:
+            check_text(sentences, f"The text extracted from {path}", lang)
         counts.add(batch_counts)
         found.add(batch_counts)
+        if found.articles >= _ARTICLES_TO_JUDGE:
+            _check_yield(path, found, lang)
         yield from sentences
     if not found.articles and set(formats.values()) != {Format.PLAIN}:
         raise UserError(
@@ -46,20 +61,32 @@ def extract_sentences(
         )
     if not found.sentences:
         raise UserError(f"{path} holds no sentences. Check that it is text in '{language}'.")
+    _check_yield(path, found, lang)
+
+
+def _check_yield(path: Path, found: ExtractionCounts, lang: str) -> None:
+    failed = found.articles_without_sentences + found.skipped_pages
+    if 2 * failed > (total := found.articles + found.skipped_pages):
+        raise UserError(
+            f"{path}: {failed:,} of {total:,} articles yield no sentence. Check that it is a "
+            f"pages-articles dump whose text is in '{lang}'."
+        )
 
 
 def _batches_with_progress_bar(
-    formats: dict[Path, Format], language: str, threads: int
+    formats: dict[Path, Format], lang: str, threads: int
 ) -> Iterator[Batch]:
     from tqdm import tqdm
 
     total = sum(file.stat().st_size for file in formats)
-    finished = 0
+    finished, language = 0, base_language(lang)
     with tqdm(
         desc=f"Reading {language}", total=total, unit="B", unit_scale=True, disable=None
     ) as bar:
         for file, format in formats.items():
             for batch, position in read_batches(file, format, language, threads):
+                if format is Format.PLAIN and batch.first_record == 1:
+                    check_text(list(map(str, batch.records)), file, lang)
                 bar.update(finished + position - bar.n)
                 yield batch
             finished += file.stat().st_size

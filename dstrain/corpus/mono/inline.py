@@ -5,7 +5,7 @@ import re
 from itertools import count
 from typing import Any
 
-from dstrain.corpus.mono.cleaning import HOLE
+from dstrain.corpus.mono.numbers import HOLE, LEVEL, LOWERED, RAISED, SEAM, with_numbers_intact
 from dstrain.corpus.mono.templates import SILENT_TEMPLATE, template_name, template_text
 
 # Most links and templates are this simple, and a paragraph with nothing else needs no parser.
@@ -16,14 +16,19 @@ _EMPHASIS = re.compile("''(?:'''|')?")
 _SWITCH = re.compile("__[A-Z]+__")
 _LINE_BREAK_TAG = re.compile(r"</?(?:br|p|div|li|ul|ol|dd|dt|hr|center)\b[^<>]*>", re.IGNORECASE)
 _INLINE_TAG = re.compile(
-    r"</?(?:[biusq]|span|small|big|su[bp]|em|strong|font|code|tt|var|kbd|samp|abbr|cite|dfn|del"
-    r"|ins|strike|mark|ruby|rb|bdi|wbr|blockquote|poem|noinclude|onlyinclude|section|nowiki"
+    r"</?(?:[biuq]|span|small|big|em|strong|font|code|tt|var|kbd|samp|abbr|cite|dfn"
+    r"|ins|mark|ruby|rb|bdi|wbr|blockquote|poem|noinclude|onlyinclude|section|nowiki"
     r"|templatestyles)\b[^<>]*>",
     re.IGNORECASE,
 )
-_NUMERIC_SUPERSCRIPT = re.compile(r"<sup>([-−+]?[0-9]+)</sup>")
+_SHIFTING_TAG = re.compile(r"<(/|)su([bp])\b[^<>]*>", re.IGNORECASE)
+_SHIFTS = {"p": RAISED, "b": LOWERED}
+# Hidden, struck out, shifted or overlined text does not say what its characters do.
+_MEANINGFUL_STYLE = re.compile(
+    r"<\w+ [^<>]*(?:display: *none|visibility|vertical-align|position|overline|line-through)[^<>]*>"
+)
+_BREAK_INSIDE_NUMBER = re.compile(rf"\n(?<=\d\n)[\s{SEAM}]*+(?=\d)")
 _ENTITY = re.compile(r"&#?\w{1,10};")
-_RAISED = str.maketrans("0123456789-−+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺")
 _HIDDEN_NAMESPACE = re.compile(
     "file|image|category|ファイル|画像|カテゴリ|文件|[档檔]案|[图圖][像片]|分[类類]"
     "|kategorie|catégorie|categor[ií]a|categorie|категория|분류",
@@ -38,7 +43,7 @@ def visible_text(wikitext: str, language: str) -> str:
     """Line breaks separate paragraphs, and HOLE marks words that cannot be recovered."""
     text = "".join(_SIMPLE_LINK.split(wikitext))
     if "//" in text:
-        text = "".join(_EXTERNAL_LINK.split(text))
+        text = SEAM.join(_EXTERNAL_LINK.split(text))
     text = without_html_tags(_EMPHASIS.sub("", _SWITCH.sub("", text)))
     if "{{" in text:
         text = _SIMPLE_TEMPLATE.sub(lambda match: _simple_template(match[1], language), text)
@@ -48,25 +53,27 @@ def visible_text(wikitext: str, language: str) -> str:
         # Hiding the remaining `<` keeps the parser from backtracking over unclosed tags.
         code = mwparserfromhell.parse(text.replace("<", "&lt;"), skip_style_tags=True)
         text = _render(code, language)
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    return with_numbers_intact(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text), language)
 
 
 def without_html_tags(text: str) -> str:
+    """Leaves the marks that `with_numbers_intact` resolves."""
     if "<" not in text:
         return text
-    text = _NUMERIC_SUPERSCRIPT.sub(lambda power: power[1].translate(_RAISED), text)
-    return _LINE_BREAK_TAG.sub("\n", _INLINE_TAG.sub("", text))
+    text = _SHIFTING_TAG.sub(lambda tag: LEVEL if tag[1] else _SHIFTS[tag[2].lower()], text)
+    text = _INLINE_TAG.sub(SEAM, _MEANINGFUL_STYLE.sub(HOLE, text))
+    return _BREAK_INSIDE_NUMBER.sub(HOLE, _LINE_BREAK_TAG.sub("\n", text))
 
 
 def _simple_template(inside: str, language: str) -> str:
     name, *written = inside.split("|")
     if SILENT_TEMPLATE.fullmatch(template_name(name)):
-        return ""
+        return SEAM
     arguments = {}
     positions = map(str, count(1))
     for argument in written:
         key, equals, value = argument.partition("=")
-        arguments[key.strip() if equals else next(positions)] = (value if equals else key).strip()
+        arguments[key.strip() if equals else next(positions)] = value if equals else key
     # A bare `=` would turn the argument of an enclosing template into a named one.
     return template_text(name, arguments, language).replace("=", "&#61;")
 
@@ -84,9 +91,9 @@ def _render_node(node: Any, language: str) -> str:
         case "Template":
             name = _render(node.name, language)
             if SILENT_TEMPLATE.fullmatch(template_name(name)):
-                return ""
+                return SEAM
             arguments = {
-                str(argument.name).strip(): _render(argument.value, language).strip()
+                str(argument.name).strip(): _render(argument.value, language)
                 for argument in node.params
             }
             return template_text(name, arguments, language)
@@ -102,9 +109,9 @@ def _render_link(link: Any, language: str) -> str:
     if colon and prefix:
         if _HIDDEN_NAMESPACE.fullmatch(prefix.strip()) or _MEDIA_FILE.search(target):
             # A picture as small as a letter stands for one.
-            return HOLE if _ICON_SIZE.match(str(link.text)) else ""
+            return HOLE if _ICON_SIZE.match(str(link.text)) else SEAM
         if not link.text and _LANGUAGE_PREFIX.fullmatch(prefix):
-            return ""
+            return SEAM
     if link.text:
         return _render(link.text, language)
     return HOLE if target.startswith(":") and ":" in target[1:] else target.lstrip(":")

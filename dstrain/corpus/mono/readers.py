@@ -11,7 +11,7 @@ from typing import IO
 from dstrain.corpus.lines import decode_lines, open_bytes
 from dstrain.corpus.mono.batches import Batch, Format, batched
 from dstrain.corpus.mono.bzip_streams import BLOCK_BYTES, decompressed_blocks
-from dstrain.corpus.mono.languages import check_language, language_of_url
+from dstrain.corpus.mono.declarations import check_declared_language, language_of_url
 from dstrain.corpus.mono.xml_dump import check_dump_language, page_batches
 from dstrain.errors import UserError
 
@@ -76,7 +76,7 @@ def _doc_bodies(path: Path, lines: Iterable[str], language: str) -> Iterator[str
     for number, line in enumerate(lines, 1):
         if body is None:
             if line.startswith("<doc "):
-                check_language(path, language_of_url(line), language)
+                check_declared_language(path, language_of_url(line), language)
                 body = []
             elif line.strip():
                 raise UserError(
@@ -113,7 +113,7 @@ def _parquet_batches(path: Path, stream: IO[bytes], language: str) -> Iterator[P
         def texts() -> Iterator[str]:
             for rows in table.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
                 for row in rows.to_pylist():
-                    check_language(path, language_of_url(row.get("url") or ""), language)
+                    check_declared_language(path, language_of_url(row.get("url") or ""), language)
                     if not isinstance(row["text"], str | None):
                         raise UserError(f"{path}: the 'text' column must hold strings.")
                     yield row["text"] or ""

@@ -4,8 +4,8 @@ import calendar
 import re
 from collections.abc import Callable
 
-from dstrain.corpus.mono.cleaning import HOLE
-from dstrain.languages import UNSPACED_LANGUAGES
+from dstrain.corpus.mono.numbers import HOLE, LEVEL, LOWERED, RAISED, SEAM
+from dstrain.languages import is_unspaced
 
 Arguments = dict[str, str]
 Renderer = Callable[[Arguments, str], str]
@@ -49,15 +49,24 @@ def is_inline_template(written_name: str) -> bool:
 
 
 def template_text(written_name: str, arguments: Arguments, language: str) -> str:
-    name = template_name(written_name)
+    trimmed = {key: value.strip().strip(SEAM).strip() for key, value in arguments.items()}
+    return SEAM + _shown(template_name(written_name), trimmed, language) + SEAM
+
+
+def _shown(name: str, arguments: Arguments, language: str) -> str:
     if name in _CONSTANTS:
         return _CONSTANTS[name]
     if name.startswith("formatnum:"):
-        return name.partition(":")[2].strip() or HOLE
+        return _as_displayed(name.partition(":")[2].strip(), language) or HOLE
     if name in ("hms", "uss", "hmas", "hmnzs", "rms", "ss", "isbn", "issn"):
         return f"{name.upper()} {arguments.get('1', HOLE)}"
     renderer = _renderer(name)
     return (renderer and renderer(arguments, language)) or HOLE
+
+
+def _as_displayed(number: str, language: str) -> str:
+    """Templates take 1.234, which many editions show as 1,234 and would read as thousands."""
+    return HOLE if "." in number and language not in ("en", "ja", "ko", "zh") else number
 
 
 def _renderer(name: str) -> Renderer | None:
@@ -81,7 +90,7 @@ def _with_glosses(arguments: Arguments, language: str) -> str:
     term, *glosses = _positional(arguments) or [""]
     if not glosses:
         return term
-    if language in UNSPACED_LANGUAGES:
+    if is_unspaced(language):
         return f"{term}（{('、' if language == 'ja' else '，').join(glosses)}）"
     return f"{term} ({', '.join(glosses)})"
 
@@ -108,22 +117,22 @@ def _measurement(arguments: Arguments, language: str) -> str:
     while len(rest) > 2 and rest[0] in _CONVERT_RANGE:
         text += _CONVERT_RANGE[rest[0]] + rest[1]
         rest = rest[2:]
-    if not rest or re.match(r"e\d", rest[0]):
+    # As in 5 ft 6.5 in. A number with nothing after it is the conversion's precision.
+    while len(rest) > 2 and rest[1][0].isdigit() and rest[2][0].isalpha():
+        text += f" {rest[0]} {rest[1]}"
+        rest = rest[2:]
+    if not rest or not re.match(r"(?!e\d)°?[^\W\d]", rest[0]):
         return ""
-    text += f" {_UNITS.get(rest[0], rest[0])}"
-    has_second_unit = len(rest) > 2 and rest[1].isdigit() and rest[2] in ("in", "oz", "lb")
-    return f"{text} {rest[1]} {rest[2]}" if has_second_unit else text
+    return f"{_as_displayed(text, language)} {_UNITS.get(rest[0], rest[0])}"
 
 
 def _fraction(arguments: Arguments, language: str) -> str:
-    match _positional(arguments):
-        case [denominator]:
-            return f"1/{denominator}"
-        case [numerator, denominator]:
-            return f"{numerator}/{denominator}"
-        case [whole, numerator, denominator]:
-            return f"{whole} {numerator}/{denominator}"
-    return ""
+    terms = _positional(arguments)
+    # A sum would need brackets.
+    if not 0 < len(terms) < 4 or not all(re.fullmatch(r"[-−]?[\w.,]+", term) for term in terms):
+        return ""
+    *whole, numerator, denominator = ["1", *terms] if len(terms) == 1 else terms
+    return " ".join([*whole, f"{numerator}/{denominator}"])
 
 
 def _as_of(arguments: Arguments, language: str) -> str:
@@ -142,7 +151,11 @@ def _phonetic(arguments: Arguments, language: str) -> str:
 
 
 def _run_together(arguments: Arguments, language: str) -> str:
-    return "".join(_positional(arguments))
+    return SEAM.join(_positional(arguments))
+
+
+def _circa(arguments: Arguments, language: str) -> str:
+    return " – ".join(f"c. {year}" for year in _positional(arguments))
 
 
 # A pattern of names each, without capturing groups; the first that matches is used.
@@ -155,16 +168,18 @@ _RENDERERS: list[tuple[str, Renderer]] = [
     ("le|link-[a-z]+|ilh|[a-z]{2}-link|internal link helper/.+", _translated_link),
     ("tsl|translink", _first_of("4", "3", "2")),
     (
-        "ruby(?:-.+)?|ルビ|nowrap|nobr|small|smaller|big|larger?|su[bp]|em|strong|[biu]|var|mvar|math"
+        "ruby(?:-.+)?|ルビ|nowrap|nobr|small|smaller|big|larger?|em|strong|[biu]|var|mvar|math"
         "|code|kbd|unicode|abbr|tooltip|sic|sc|smallcaps|nobold|noitalic|linktext|inline-block"
         "|visible anchor|key press|lj|nq|ilq|midsize|傍点|太字"
         "|jis(?:2004|90)フォント|補助漢字フォント|拡張漢字"
         "|cp932フォント|.+範囲2?|citation needed span|[专專]名|[书書]名",
         _first_of("1", "text"),
     ),
+    ("sup|上付き?|上[标標]", _first_of("1", pattern=RAISED + "{}" + LEVEL)),
+    ("sub|下付き?|下[标標]", _first_of("1", pattern=LOWERED + "{}" + LEVEL)),
     ("ipa|ipa2", _phonetic),
     ("angbr|angbr ipa|vr", _first_of("1", pattern="⟨{}⟩")),
-    ("circa|c\\.", _first_of("1", pattern="c. {}")),
+    ("circa|c\\.", _circa),
     ("us\\$|usd", _first_of("1", pattern="US${}")),
     ("convert|cvt", _measurement),
     ("s?frac|分数", _fraction),

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from dstrain.corpus.mono.back_matter import is_back_matter, without_reference_lists
 from dstrain.corpus.mono.chinese import resolve_converter_markup
-from dstrain.corpus.mono.cleaning import HOLE
 from dstrain.corpus.mono.inline import visible_text
+from dstrain.corpus.mono.numbers import HOLE, SEAM
 from dstrain.corpus.mono.templates import is_inline_template
 from dstrain.languages import find_language, is_unspaced
 
@@ -14,12 +15,7 @@ MAX_PARAGRAPH_CHARACTERS = 20_000
 MAX_DEPTH = 30
 
 _REDIRECT = re.compile(r"\s*[#＃](?:redirect|転送|リダイレクト|重定向)", re.IGNORECASE)
-_BACK_MATTER = re.compile(
-    "references|notes|footnotes|citations|sources|bibliography|further reading|external links"
-    "|see also|works cited|脚注|出典|参考文献|参考資料|関連文献|関連書籍|関連項目|外部リンク"
-    "|[参參]考(?:文[献獻]|[资資]料|[书書]目|[来來]源)|外部[链鏈连連][接结結]|[参參][见見]|延伸[阅閱][读讀]",
-    re.IGNORECASE,
-)
+_REFERENCE_LIST = re.compile(r"\{\{ *reflist\b", re.IGNORECASE)
 
 # Tags whose content is no wikitext, or no prose: it may hold any bracket, so it goes first.
 _FORMULA_TAGS = {"math", "chem", "ce", "hiero", "score", "syntaxhighlight", "source"}
@@ -29,6 +25,7 @@ _OPAQUE_TAGS = {*_FORMULA_TAGS, *_SILENT_TAGS, "nowiki"}
 _OPAQUE_START = re.compile(rf"<(?:!--|((?i:{'|'.join(_OPAQUE_TAGS)}))(?=[\s/>])[^<>]*>)")
 _OPAQUE_END = {name: re.compile(rf"</(?i:{name})\s*>") for name in _OPAQUE_TAGS}
 _OPAQUE_END["comment"] = re.compile("-->")
+_MAY_START_NUMBER = re.compile(r"[\d\[{']|[.,]\d|<(?!ref|!--)")
 _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}|<>'*#=:"}
 
 _BRACES = re.compile(r"\{\{|\}\}")
@@ -50,24 +47,20 @@ def is_redirect(text: str) -> bool:
     return bool(_REDIRECT.match(text))
 
 
-def is_back_matter(heading: str) -> bool:
-    return bool(_BACK_MATTER.fullmatch(heading.strip()))
-
-
 def check_size(text: str) -> None:
     if len(text) > MAX_PAGE_CHARACTERS:
         raise UnreadablePage
 
 
-def wikitext_paragraphs(text: str, language: str) -> list[str]:
+def wikitext_paragraphs(text: str, language: str, traditional: bool) -> list[str]:
     check_size(text)
     text = _without_opaque_tags(text)
     if language == "zh":
-        text = resolve_converter_markup(text)
+        text = resolve_converter_markup(text, traditional)
     written = find_language(language)
     sentence_end = re.compile(f"[{written.sentence_ends}]" if written.marks_sentence_ends else "")
     paragraphs = []
-    for line in _unwrapped(_top_level_lines(text), language):
+    for line in _unwrapped(without_reference_lists(_top_level_lines(text)), language):
         if line.startswith(_NOT_PROSE_STARTS) or not sentence_end.search(line):
             continue
         if _LONE_PICTURE.fullmatch(line):
@@ -86,22 +79,26 @@ def _without_opaque_tags(text: str) -> str:
         pieces.append(text[position : start.start()])
         position = start.end()
         name = (start[1] or "comment").casefold()
-        if start[0].endswith("/>"):
-            continue
-        closable = name in _OPAQUE_END and name not in never_closed
-        end = _OPAQUE_END[name].search(text, position) if closable else None
-        if end is None and name == "comment":
-            return "".join(pieces)
-        if end is None:
-            never_closed.add(name)
-            pieces.append(HOLE)
-            continue
-        if name == "nowiki":
-            pieces.append(text[position : end.start()].translate(_AS_ENTITIES))
-        elif name in _FORMULA_TAGS:
-            content = text[position : end.start()].strip()
-            pieces.append(content if content.isalnum() else HOLE)
-        position = end.end()
+        if name == "references":
+            pieces.append("{{reflist}}")
+        if not start[0].endswith("/>"):
+            closable = name in _OPAQUE_END and name not in never_closed
+            end = _OPAQUE_END[name].search(text, position) if closable else None
+            if end is None and name == "comment":
+                return "".join(pieces)
+            if end is None:
+                never_closed.add(name)
+                pieces.append(HOLE)
+                continue
+            if name == "nowiki":
+                pieces.append(text[position : end.start()].translate(_AS_ENTITIES))
+            elif name in _FORMULA_TAGS:
+                content = text[position : end.start()].strip()
+                pieces.append(SEAM + content if content.isalnum() else HOLE)
+            position = end.end()
+        # A comment parts nothing for the reader. Elsewhere a seam would hide a line's shape.
+        if name not in ("comment", "nowiki") and _MAY_START_NUMBER.match(text, position):
+            pieces.append(SEAM)
     return "".join(pieces) + text[position:]
 
 
@@ -109,7 +106,7 @@ def _top_level_lines(text: str) -> Iterator[str]:
     """Lines outside tables and back matter; a template that spans lines stays in one piece."""
     held: list[str] = []
     open_templates = open_tables = 0
-    back_matter_level = 0
+    back_matter_level = empty_section_level = 0
     for line in text.split("\n"):
         if len(line) > 4 * MAX_DEPTH:
             _check_depth(line)
@@ -119,8 +116,14 @@ def _top_level_lines(text: str) -> Iterator[str]:
             level = len(heading) - len(heading.lstrip("="))
             if not back_matter_level or level <= back_matter_level:
                 back_matter_level = level if is_back_matter(heading.strip("=")) else 0
+            empty_section_level = level
             yield ""
             continue
+        if empty_section_level and line.strip():
+            # A section that starts with the list of footnotes, whatever its heading.
+            if _REFERENCE_LIST.match(line):
+                back_matter_level = back_matter_level or empty_section_level
+            empty_section_level = 0
         if back_matter_level:
             continue
         if "{" not in line and "}" not in line and "table" not in line:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
-from dstrain.corpus.mono.chinese import to_simplified, with_mainland_quotes
+from dstrain.corpus.mono.chinese import in_script, with_quotes_of_script
 from dstrain.corpus.mono.cleaning import is_clean, tidy
-from dstrain.corpus.mono.languages import check_language, language_of_url
+from dstrain.corpus.mono.declarations import check_declared_language, language_of_url
 from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
 from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
 from dstrain.corpus.mono.xml_dump import article_wikitext
@@ -17,40 +17,47 @@ from dstrain.corpus.splitting import sentence_ends
 from dstrain.errors import UserError
 
 
-def sentences_of_batch(batch: Batch) -> tuple[list[str], ExtractionCounts]:
+def sentences_of_batch(
+    batch: Batch, traditional: bool = False
+) -> tuple[list[str], ExtractionCounts]:
     counts = ExtractionCounts(skipped_pages=batch.oversized_pages)
     if batch.format is Format.PLAIN:
         sentences = [line for line in map(str, batch.records) if line.strip()]
     else:
-        sentences = list(_article_sentences(batch, counts))
+        sentences = list(_article_sentences(batch, traditional, counts))
     if batch.language == "zh":
-        sentences = [to_simplified(sentence) for sentence in sentences]
+        sentences = [in_script(sentence, traditional) for sentence in sentences]
     counts.sentences = len(sentences)
     return sentences, counts
 
 
-def _article_sentences(batch: Batch, counts: ExtractionCounts) -> Iterator[str]:
+def _article_sentences(batch: Batch, traditional: bool, counts: ExtractionCounts) -> Iterator[str]:
     language = batch.language
     for text, is_wikitext in _pages(batch):
-        if text is None or is_redirect(text):
+        # WikiExtractor writes a redirect as an empty document.
+        if text is None or is_redirect(text) or not (is_wikitext or text.strip()):
             counts.other_pages += 1
             continue
         try:
             read = wikitext_paragraphs if is_wikitext else rendered_paragraphs
-            paragraphs = read(text, language)
+            paragraphs = read(text, language, traditional)
         except UnreadablePage:
             counts.skipped_pages += 1
             continue
+        found = [each for paragraph in paragraphs for each in _sentences(paragraph, language)]
+        clean = [sentence for sentence in found if is_clean(sentence, language)]
         counts.articles += 1
-        for paragraph in paragraphs:
-            prose = tidy(paragraph, language)
-            # Text after the last full stop is no sentence.
-            for start, end in pairwise([0, *sentence_ends(prose, language)]):
-                sentence = prose[start:end].strip()
-                if not is_clean(sentence, language):
-                    counts.unclean_sentences += 1
-                else:
-                    yield with_mainland_quotes(sentence) if language == "zh" else sentence
+        counts.articles_without_sentences += not clean
+        counts.unclean_sentences += len(found) - len(clean)
+        for sentence in clean:
+            yield with_quotes_of_script(sentence, traditional) if language == "zh" else sentence
+
+
+def _sentences(paragraph: str, language: str) -> list[str]:
+    """Text after the last full stop is no sentence."""
+    prose = tidy(paragraph, language)
+    spans = pairwise([0, *sentence_ends(prose, language)])
+    return [prose[start:end].strip() for start, end in spans]
 
 
 def _pages(batch: Batch) -> Iterator[tuple[str | None, bool]]:
@@ -82,7 +89,7 @@ def _json_document(path: Path, number: int, line: str) -> dict[str, Any]:
 def _json_page(batch: Batch, number: int, document: dict[str, Any]) -> tuple[str | None, bool]:
     is_cirrus = "namespace" in document
     declared = document.get("language") if is_cirrus else language_of_url(str(document.get("url")))
-    check_language(batch.path, declared, batch.language)
+    check_declared_language(batch.path, declared, batch.language)
     if is_cirrus and document["namespace"] not in (0, "0"):
         return None, False
     # CirrusSearch's `text` runs lists and paragraphs together; its wikitext does not.

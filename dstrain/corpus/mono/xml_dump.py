@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from dstrain.corpus.mono.batches import Batch, Format
-from dstrain.corpus.mono.languages import check_language
+from dstrain.corpus.mono.declarations import check_declared_language
 from dstrain.errors import UserError
 
 BATCH_BYTES = 400_000
@@ -20,7 +20,7 @@ _TITLE = re.compile(rb"<title>([^<]*)")
 
 def check_dump_language(path: Path, head: bytes, language: str) -> None:
     if match := _DECLARED_LANGUAGE.search(head):
-        check_language(path, match[1].decode(), language)
+        check_declared_language(path, match[1].decode(), language)
 
 
 def page_batches(path: Path, blocks: Iterable[bytes], language: str) -> Iterator[Batch]:
