@@ -83,6 +83,19 @@ def test_repeats_and_dev_or_test_sentences_are_removed(text, tmp_path, parallel)
     assert "full-width digits" in summarise(manifest)
 
 
+def test_chinese_takes_the_script_of_the_pairs(tmp_path):
+    train = write_pairs(tmp_path / "train", [("這個鎮很小。", "この町は小さい。")])
+    dev = write_pairs(tmp_path / "dev", [("霧很濃。", "霧が濃い。")])
+    (tmp_path / "mono").write_text("台上有燈。\n桥很长。\n雾很浓。\n", "utf-8")
+    mono = {"zh": tmp_path / "mono"}
+    dstrain.prepare(out=tmp_path / "data", src="zh", tgt="ja", train=train, dev=dev, mono=mono)
+    assert set(sentences(tmp_path / "data", "mono.zh")) == {
+        "台上有燈。",
+        "橋很長。",
+        "這個鎮很小。",
+    }
+
+
 def test_a_sample_is_seeded_and_spans_the_input(text, tmp_path, parallel):
     options, train, _ = parallel
     everything = (text / "mono.ja").read_text("utf-8").splitlines()
@@ -155,10 +168,11 @@ def test_a_dump_goes_through_extract_and_prepare(tmp_path, parallel):
     [
         (bz2.compress(dump(ARTICLE))[:-20], "ja", "cut short"),
         (bz2.compress(dump(ARTICLE, namespace=4)), "ja", "no articles"),
+        (bz2.compress(dump(ARTICLE, "Fog.", "Mist.")), "ja", "yield no sentence"),
         (bz2.compress(dump(ARTICLE)), "zh", "not 'zh'"),
         (bz2.compress(dump(ARTICLE)), "en", "neither --src"),
     ],
-    ids=["cut", "no_articles", "swapped", "third_language"],
+    ids=["cut", "no_articles", "mostly_nothing", "swapped", "third_language"],
 )
 def test_a_bad_dump_leaves_no_output(text, tmp_path, capfd, content, language, message):
     (tmp_path / "dump.xml.bz2").write_bytes(content)

@@ -11,14 +11,14 @@ from tqdm import tqdm
 from dstrain.corpus.conventions import Convention
 from dstrain.corpus.matching import match_key
 from dstrain.corpus.mono import ExtractionCounts, extract_sentences
-from dstrain.corpus.mono.chinese import to_simplified
+from dstrain.corpus.mono.chinese import in_script, is_traditional
 from dstrain.corpus.pairs import PairReader
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import mono_dev_split, mono_split
 from dstrain.data.shuffle import Record, gather, scatter
 from dstrain.errors import UserError
 from dstrain.files import remove
-from dstrain.languages import base_language, is_unspaced
+from dstrain.languages import base_language, find_language, is_unspaced
 from dstrain.workflows.preparation.inputs import CorpusInputs
 
 MAX_HELD_OUT = 1_000_000
@@ -88,11 +88,14 @@ class CorpusText:
         self.languages[split] = self.languages[dev_split] = [language]
         counts = self.counts[split] = Counter(repeated=0, in_dev_or_test=0)
         side = self.languages["train"].index(language) if "train" in self.languages else None
-        sentences = _extracted(paths, language, counts)
+        paired = [] if side is None else self.sentences("train", side)
+        paired = list(islice(paired, _CONVENTION_SAMPLE))
+        traditional = is_traditional(paired)
+        if traditional is None:
+            traditional = find_language(language).script == "Hant"
+        sentences = _extracted(paths, language, traditional, counts)
         if side is not None and is_unspaced(language):
-            convention = Convention(
-                islice(self.sentences("train", side), _CONVENTION_SAMPLE), language
-            )
+            convention = Convention(paired, language)
             self.conventions[split] = convention.changes
             sentences = map(convention, sentences)
         buckets = scatter(
@@ -113,7 +116,7 @@ class CorpusText:
         keys = self.held_out_keys(language)
         if base_language(language) == "zh":
             # Extraction has converted the text that these must match.
-            keys |= set(map(to_simplified, keys))
+            keys |= {in_script(key, traditional) for key in keys}
         kept: Iterable[str] = islice(_without(keys, distinct, counts), sample)
         if side is not None and add_train:
             added = _counted(filter(str.strip, self.sentences("train", side)), counts, "from_train")
@@ -136,10 +139,13 @@ def _read_held_out(readers: Sequence[PairReader], split: str) -> list[Record]:
     return pairs
 
 
-def _extracted(paths: Sequence[Path], language: str, counts: Counter[str]) -> Iterator[str]:
+def _extracted(
+    paths: Sequence[Path], language: str, traditional: bool, counts: Counter[str]
+) -> Iterator[str]:
     for path in paths:
         extraction = ExtractionCounts()
-        yield from _counted(extract_sentences(path, language, counts=extraction), counts, "read")
+        sentences = extract_sentences(path, language, counts=extraction, traditional=traditional)
+        yield from _counted(sentences, counts, "read")
         counts.update(
             {
                 name: count
