@@ -58,6 +58,10 @@ class RanksFailed(UserError):
         self.is_reported_elsewhere = status > 0
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def nearest_name_hint(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest of `known`, or lists them when none is close."""
     names = sorted(known)

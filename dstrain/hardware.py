@@ -70,6 +70,13 @@ def _tune_allocator(options: dict[int, int]) -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def default_generator(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    torch.cuda.init()
+    return torch.cuda.default_generators[device.index or torch.cuda.current_device()]
+
+
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

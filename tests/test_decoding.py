@@ -21,7 +21,7 @@ from dstrain.decoding.beam import beam_search, top
 from dstrain.decoding.common import Hypothesis
 from dstrain.decoding.splitting import split_line
 from dstrain.evaluation.scores import corpus_bleu
-from dstrain.model.inputs import as_packed
+from dstrain.model.inputs import as_packed, paired
 from dstrain.model.transformer import Transformer
 
 
@@ -30,9 +30,8 @@ def uncached_log_probabilities(model, source, prefix):
     packed = as_packed(
         Sentences.from_lists([source]).framed(model.settings.source_start_token, True), 0
     )
-    hidden = model.decode(
-        as_packed(Sentences.from_lists([[EOS, *prefix]]), 1), model.encode(packed), packed
-    )
+    packed, target = paired(packed, as_packed(Sentences.from_lists([[EOS, *prefix]]), 1))
+    hidden = model.decode(target, model.encode(packed), packed)
     return model.logits(hidden[: len(prefix) + 1]).log_softmax(-1)
 
 

@@ -28,6 +28,7 @@ import dstrain
 from dstrain.cli.main import main
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.model.inputs import sentence_bounds
 from dstrain.model.stored import StoredModel
 from dstrain.training.feed import Feed
 from dstrain.training.task import Task
@@ -229,7 +230,7 @@ def test_corpora_mix_by_weight(data, text, tmp_path):
         for _ in range(600):
             for batch in next(feed).batches:
                 packed = batch.inputs[0]
-                rows = packed.tokens[: packed.lengths.sum()].split(packed.lengths.tolist())
+                rows = [packed.tokens[start:stop] for start, stop in sentence_bounds(packed).T]
                 seen[all(tuple(row[:-1].tolist()) in small for row in rows)] += 1
         assert seen[True] / seen.total() == pytest.approx(expected, abs=0.04)
 

@@ -14,6 +14,7 @@ from support import metrics, randomised, tiny_task, train_tiny
 import dstrain
 from dstrain.data.sentences import EOS, MASK, Sentences
 from dstrain.objectives.base import Row
+from dstrain.objectives.loss import IGNORED
 from dstrain.training.feed import Feed
 
 
@@ -23,14 +24,19 @@ def objective_of(data, overrides=None, recipe="mlm-tiny"):
 
 def batch_of(objective, *sides, size=40):
     block = objective.frame(tuple(map(Sentences.from_lists, sides)))
-    return objective.collate([Row(block, range(len(sides)), [7])], [size] * len(sides))
+    batch = objective.collate([Row(block, range(len(sides)), [7])], [size] * len(sides))
+    count = batch.counts.labels
+    assert set(batch.labels[count:].tolist()) <= {IGNORED}
+    return dataclasses.replace(
+        batch, labels=batch.labels[:count], label_places=batch.label_places[:count]
+    )
 
 
 def test_the_papers_masking_rates(data):
     objective = objective_of(data, recipe="nakazawa-mlm")
     batch = batch_of(objective, [[9] * 31] * 8000, size=256_001)
     (text,) = batch.inputs
-    assert set(text.lengths) == {256}
+    assert set(text.own.diff(dim=0)[0, :-1].tolist()) == {256}
     assert len(batch.labels) / (1000 * 255) == pytest.approx(0.15, abs=0.003)
     assert text.positions[batch.label_places].min() == 1 and EOS in batch.labels
     shown = text.tokens[batch.label_places]

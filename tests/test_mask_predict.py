@@ -28,10 +28,10 @@ from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import mask_predict, remasked_counts
 from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
-from dstrain.model.inputs import as_packed, shifted
+from dstrain.model.inputs import as_packed, as_source, paired, shifted
 from dstrain.objectives.base import Row
 from dstrain.training.fragments import Fragment
-from dstrain.training.optimizer import Optimizer
+from dstrain.training.optimizer import Optimizer, group_weights
 
 PAPER = "imamura-equation1"
 
@@ -80,10 +80,11 @@ def test_equation_2_scales_the_loss_and_every_gradient(equations):
 def test_the_loss_is_smoothed_token_loss_plus_plain_length_loss(equations):
     objective, (batch,) = equations[0]
     source, target = batch.inputs
-    encoded, length_logits = objective.model.encode_with_length(source)
+    encoded = objective.model.encode(source)
+    length_logits = objective.model.length_logits(encoded, batch.extras["length_places"])
     logits = objective.model.logits(objective.model.decode(target, encoded, source))
     table = logits[target.tokens == MASK].log_softmax(-1)
-    tokens = -(0.9 * table[range(12), batch.labels] + 0.1 * table.mean(-1)).sum()
+    tokens = -(0.9 * table[range(12), batch.labels[:12]] + 0.1 * table.mean(-1)).sum()
     lengths = -length_logits.log_softmax(-1)[range(4), [5, 7, 4, 9]].sum()
     exactly(gradient(objective, [batch])[0], ((tokens + lengths) / 12).detach())
 
@@ -100,7 +101,8 @@ def test_one_sgd_step_scales(equations):
 
 def our_adam(model, eps, lr):
     settings = OptimizerSettings(name="adam", lr=lr, betas=(0.9, 0.999))
-    optimizer = Optimizer(model, settings.model_copy(update={"eps": eps}))
+    groups, weights = group_weights(model, settings), [list(model.parameters())]
+    optimizer = Optimizer(groups, weights, settings.model_copy(update={"eps": eps}))
     fragments = [
         Fragment(name, tuple(weight.shape), 0, weight.numel(), weight, 0)
         for name, weight in model.named_parameters()
@@ -196,14 +198,14 @@ def test_glancing_shows_more_of_a_worse_draft_and_correction_swaps_in_the_draft(
     def decoder_input(settings, wrong):
         objective = objective_of(data, settings, "mask-predict-tiny")
         batch = collate(objective, [row_of(objective, [40, 40], 3)])
-        draft = torch.nn.functional.pad(batch.labels, (0, 48))
+        draft = batch.labels.clone()
         draft[wrong] = 1
         monkeypatch.setattr(objective, "_draft", lambda *_: draft)
         return objective._input_from_draft(batch, [])[:80], batch
 
     tokens, batch = decoder_input({"objective": {"glancing": 0.5, "correction": 0}}, range(37, 60))
     assert (tokens != MASK).view(2, 40).sum(1).tolist() == [1, 10]
-    assert torch.equal(tokens[tokens != MASK], batch.labels[tokens != MASK])
+    assert torch.equal(tokens[tokens != MASK], batch.labels[:80][tokens != MASK])
     tokens, batch = decoder_input({"objective.correction": 0.5}, range(80))
     assert torch.equal(tokens == MASK, batch.inputs[1].tokens[:80] == MASK)
     assert 0 < (tokens == 1).sum() < (tokens != MASK).sum()
@@ -223,11 +225,11 @@ def test_the_left_to_right_pass_adds_the_loss_that_scoring_measures(data):
 
 def test_the_left_to_right_pass_sees_neither_later_tokens_nor_the_length(data):
     model = objective_of(data, {}, "mask-predict-tiny").model.eval()
-    source = as_packed(Sentences.from_lists([[7, 8, EOS]]), 0)
-    encoded = model.encode_with_length(source)[0]
+    packed = as_source(model.settings, Sentences.from_lists([[7, 8, EOS]]))
+    encoded = model.encode(packed)
 
     def states(ids):
-        target = shifted(as_packed(Sentences.from_lists([ids]), 1))
+        source, target = paired(packed, shifted(as_packed(Sentences.from_lists([ids]), 1)))
         return model.decode_in_order(target, model.memories(target, encoded, source))
 
     short, long = states([5, 6, EOS]), states([5, 6, 9, 9, EOS])
@@ -248,12 +250,13 @@ def test_the_remasking_schedule():
 @torch.no_grad()
 def one_candidate(model, source, length, iterations):
     """The paper's algorithm, a sentence at a time."""
-    packed = as_packed(Sentences.from_lists([[*source, EOS]]), 0)
-    encoded, _ = model.encode_with_length(packed)
+    packed = as_source(model.settings, Sentences.from_lists([[*source, EOS]]))
+    encoded = model.encode(packed)
     tokens, scores, masked = [MASK] * length, [0.0] * length, range(length)
     for t in range(1, iterations + 1):
         shown = [MASK if place in masked else token for place, token in enumerate(tokens)]
-        hidden = model.decode(as_packed(Sentences.from_lists([shown]), 1), encoded, packed)
+        packed, target = paired(packed, as_packed(Sentences.from_lists([shown]), 1))
+        hidden = model.decode(target, encoded, packed)
         table = model.logits(hidden).log_softmax(-1)
         table[:, [0, 1, MASK]] = -torch.inf
         for place in masked:

@@ -10,8 +10,7 @@ from support import assert_same_run, best_weights, distance, metrics, summary, t
 
 from dstrain.model.initialisation import initialise
 from dstrain.training.feed import Feed
-from dstrain.training.muon import orthogonalise
-from dstrain.training.optimizer import MUON_GAIN
+from dstrain.training.muon import MUON_GAIN, orthogonalise
 from dstrain.training.schedule import learning_rate
 
 ROUNDING = 2e-5

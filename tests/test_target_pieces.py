@@ -65,6 +65,8 @@ def test_the_loss_is_that_of_a_model_which_rules_out_other_pieces(data, recipe):
 def test_spared_logits_are_not_counted_as_work(data, recipe):
     tasks = [tiny_task(data, {"objective.full_output_every": every}, recipe) for every in (1, 8)]
     full, narrow = (first_batches(task, task.new_objective(), 2)[1] for task in tasks)
-    predictions = len(full.labels) + len(full.extras.get("reference", ()))
+    predictions = full.counts.labels + int(
+        (full.extras.get("reference", torch.empty(0)) >= 0).sum()
+    )
     spared = 600 - len(tasks[1].target_pieces())
     assert full.counts.flops - narrow.counts.flops == 6 * 32 * spared * predictions

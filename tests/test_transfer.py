@@ -18,7 +18,7 @@ from support import (
 
 import dstrain
 from dstrain.data.sentences import Sentences
-from dstrain.model.inputs import as_packed
+from dstrain.model.inputs import as_packed, paired
 from dstrain.model.stored import StoredModel
 from dstrain.model.transfer import chosen_layers
 
@@ -112,11 +112,10 @@ def test_a_transferred_decoder_cannot_look_ahead(data, lm, tmp_path):
     model = StoredModel.load(tmp_path).transformer
     assert model.decoder_tokens is None
     source = as_packed(Sentences.from_lists([[5, 6]]), 0)
+    targets = (as_packed(Sentences.from_lists([[2, 10, third, 12]]), 1) for third in (11, 50))
     states, changed = (
-        model.decode(
-            as_packed(Sentences.from_lists([[2, 10, third, 12]]), 1), model.encode(source), source
-        )
-        for third in (11, 50)
+        model.decode(target, model.encode(source), source)
+        for source, target in (paired(source, each) for each in targets)
     )
     assert (states != changed).any(-1).tolist()[:4] == [False, False, True, True]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import packed_source
-from dstrain.model.attention import Packed
+from dstrain.model.inputs import Packed, sentence_bounds, to_device
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer
 
@@ -49,9 +49,9 @@ class IncrementalDecoder:
     def __init__(self, model: Transformer, sources: Sentences) -> None:
         self._model = model
         source = packed_source(model, sources)
-        encoded, device = model.encode(source), source.tokens.device
-        columns, starts = np.arange(source.lengths.max()), source.lengths.cumsum() - source.lengths
-        is_real = columns < source.lengths[:, None]
+        device, (starts, stops) = model.tokens.weight.device, sentence_bounds(source)
+        encoded, columns = model.encode(to_device(source, device)), np.arange(max(stops - starts))
+        is_real = columns < (stops - starts)[:, None]
         places = torch.from_numpy((starts[:, None] + columns) * is_real).to(device)
         self._mask = torch.from_numpy(is_real[:, None, None]).to(device)
         self._sources = [
@@ -73,7 +73,7 @@ class IncrementalDecoder:
         attends = [partial(cache.attend, visible=self._visible) for cache in self._caches]
         to_source = partial(_attend_by_sentence, mask=self._mask)
         memories = [Memory(key, value, to_source) for key, value in self._sources]
-        hidden = self._model.embed_target(Packed(tokens, positions, np.ones(1), tokens.new_ones(1)))
+        hidden = self._model.embed_target(Packed(tokens, positions, *[tokens.new_ones(1)] * 3))
         hidden = self._model.decoder(hidden, positions, attends, memories)
         return self._model.logits(hidden).log_softmax(-1, dtype=torch.float32)
 

@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dstrain.data.sentences import Sentences
-from dstrain.model.attention import Packed
-from dstrain.model.inputs import as_packed, to_device
+from dstrain.model.inputs import Packed, as_source
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.loss import chunk_rows
 
@@ -26,12 +24,7 @@ class Hypothesis(NamedTuple):
 
 def packed_source(model: Transformer, sources: Sentences) -> Packed:
     framed = sources.framed(start=model.settings.source_start_token, end=True)
-    return to_device(as_packed(framed, language=0), model.tokens.weight.device)
-
-
-def by_source(targets: Packed, firsts: np.ndarray) -> Packed:
-    """To cross-attention a source's targets are one long sentence, so it is never copied."""
-    return targets._replace(lengths=np.add.reduceat(targets.lengths, firsts))
+    return as_source(model.settings, framed)
 
 
 def mix(log_probabilities: Sequence[Tensor]) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import by_source, chunked_log_probabilities, packed_source
-from dstrain.model.inputs import as_packed, to_device
+from dstrain.decoding.common import chunked_log_probabilities, packed_source
+from dstrain.model.inputs import as_packed, paired, to_device
 from dstrain.model.transformer import Transformer
 
 _BATCH_TOKENS = 8192
@@ -30,20 +30,18 @@ def score_targets(
 @torch.inference_mode()
 def _sums(models: Sequence[Transformer], sources: Sentences, targets: Sentences) -> np.ndarray:
     device = models[0].tokens.weight.device
-    inputs = to_device(as_packed(targets.framed(start=True, end=False), 1), device)
+    inputs = as_packed(targets.framed(start=True, end=False), 1)
     ended = targets.framed(start=False, end=True)
     labels = torch.from_numpy(ended.tokens).to(device, torch.long)[:, None]
     # Neighbours with one source have it encoded once.
     counts = [len(list(same)) for _, same in itertools.groupby(sources.to_lists())]
     firsts = np.cumsum(counts) - counts
-    together = by_source(inputs, firsts)
     states = []
     for model in models:
-        source = packed_source(model, sources.take(firsts))
-        has_length = model.settings.length_head
-        encoded = model.encode_with_length(source)[0] if has_length else model.encode(source)
-        memories = model.memories(together, encoded, source)
-        states.append(model.decode_in_order(inputs, memories)[: len(labels)])
+        sides = paired(packed_source(model, sources.take(firsts)), inputs, counts)
+        source, target = (to_device(side, device) for side in sides)
+        memories = model.memories(target, model.encode(source), source)
+        states.append(model.decode_in_order(target, memories))
     chosen = [
         table.gather(1, labels[chunk]) for chunk, table in chunked_log_probabilities(models, states)
     ]

@@ -10,12 +10,11 @@ from torch import Tensor
 from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, positions_within
 from dstrain.decoding.common import (
     Hypothesis,
-    by_source,
     chunked_log_probabilities,
     mix,
     packed_source,
 )
-from dstrain.model.inputs import as_packed, to_device
+from dstrain.model.inputs import as_packed, paired, sentence_bounds, to_device
 from dstrain.model.transformer import Transformer
 
 # A word and EOS.
@@ -46,12 +45,19 @@ def mask_predict(
 ) -> list[list[Hypothesis]]:
     """`candidates` hypotheses per source, from the likeliest length to the least likely."""
     packed = [packed_source(model, sources) for model in models]
-    encoded, length_logits = zip(*map(Transformer.encode_with_length, models, packed), strict=True)
+    device = models[0].tokens.weight.device
+    encoded = [
+        model.encode(to_device(each, device)) for model, each in zip(models, packed, strict=True)
+    ]
+    starts = [torch.from_numpy(sentence_bounds(each)[0]).to(device) for each in packed]
+    length_logits = list(map(Transformer.length_logits, models, encoded, starts))
     lengths = _likeliest_lengths(length_logits, limits, candidates)
-    device, total = encoded[0].device, int(lengths.sum())
-    target = to_device(as_packed(Sentences(np.full(total, MASK), lengths), 1), device)
-    together = by_source(target, np.arange(0, len(lengths), candidates))
-    memories = list(map(Transformer.memories, models, [together] * len(models), encoded, packed))
+    total, memories = int(lengths.sum()), []
+    masks = as_packed(Sentences(np.full(total, MASK), lengths), 1)
+    for model, source, states in zip(models, packed, encoded, strict=True):
+        sides = paired(source, masks, [candidates] * len(sources))
+        source, target = (to_device(side, device) for side in sides)
+        memories.append(model.memories(target, states, source))
 
     shape = len(lengths), int(lengths.max())
     tokens = torch.full(shape, PAD, device=device)
@@ -64,11 +70,11 @@ def mask_predict(
     places = torch.arange(total, device=device)
     passes = []
     for iteration in range(1, iterations + 1):
-        states = [
+        hidden = [
             model.decode_from(target, memory).index_select(0, places)
             for model, memory in zip(models, memories, strict=True)
         ]
-        for chunk, table in chunked_log_probabilities(models, states):
+        for chunk, table in chunked_log_probabilities(models, hidden):
             table[:, [PAD, UNKNOWN, MASK]] = -torch.inf
             chosen = cells[places[chunk]]
             scores.view(-1)[chosen], tokens.view(-1)[chosen] = table.max(-1)

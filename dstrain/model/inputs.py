@@ -1,29 +1,81 @@
-"""From arrays of sentences to the model's packed input."""
+"""From arrays of sentences to the model's packed input. All of this runs on the host."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from dstrain.config.schema import ModelSettings
 from dstrain.data.sentences import EOS, PAD, Sentences, positions_within
 from dstrain.hardware import send
-from dstrain.model.attention import Packed
 
 
-def padded(values: np.ndarray, size: int, fill: int = 0) -> torch.Tensor:
-    array = np.full(size, fill, np.int64)
-    array[: len(values)] = values
+class Packed(NamedTuple):
+    """Sentences end to end, then padding, in int32.
+
+    `own` and `other` are [2, tokens]: the start and stop of each token's sentence, and of that
+    sentence's counterpart on the other side. Padding has empty ranges.
+    """
+
+    tokens: Tensor
+    positions: Tensor
+    languages: Tensor
+    own: Tensor
+    other: Tensor
+
+
+def padded(values: np.ndarray, size: int, fill: int = 0) -> Tensor:
+    array = np.full((*values.shape[:-1], size), fill, np.int32)
+    array[..., : values.shape[-1]] = values
     return torch.from_numpy(array)
 
 
 def as_packed(sentences: Sentences, language: int, size: int | None = None) -> Packed:
-    size = size or len(sentences.tokens) + 1
-    # With no sentence, a padding token stands in: ZeRO needs every rank to use every weight.
-    lengths = sentences.lengths if len(sentences) else np.ones(1, np.int64)
+    size = size or max(len(sentences.tokens), 1)
+    offsets = sentences.offsets.astype(np.int32)
+    own = np.stack([offsets[:-1], offsets[1:]]).repeat(sentences.lengths, 1)
     return Packed(
         padded(sentences.tokens, size, PAD),
-        padded(positions_within(lengths), size),
-        lengths,
-        torch.full((size,), language),
+        padded(np.arange(own.shape[1], dtype=np.int32) - own[0], size),
+        padded(np.empty(0), size, language),
+        padded(own, size),
+        padded(np.empty((2, 0)), size),
     )
+
+
+def as_source(settings: ModelSettings, sentences: Sentences, size: int | None = None) -> Packed:
+    """For a length head, a PAD with no position precedes each sentence, as its length token."""
+    if not settings.length_head:
+        return as_packed(sentences, 0, size)
+    tokens = np.insert(sentences.tokens, sentences.offsets[:-1], PAD)
+    source = as_packed(Sentences(tokens, sentences.lengths + 1), 0, size)
+    positions = np.maximum(positions_within(sentences.lengths + 1) - 1, 0)
+    return source._replace(positions=padded(positions, len(source.tokens)))
+
+
+def sentence_bounds(text: Packed) -> np.ndarray:
+    """[2, sentences]: where each starts and stops."""
+    own = text.own.numpy()
+    return own[:, np.flatnonzero(own[1] == np.arange(1, own.shape[1] + 1, dtype=np.int32))]
+
+
+def paired(
+    source: Packed, target: Packed, counts: Sequence[int] | np.ndarray | None = None
+) -> tuple[Packed, Packed]:
+    """Each side with its ranges in the other. A source has `counts` targets in a row, or one."""
+    sources, targets = sentence_bounds(source), sentence_bounds(target)
+    if counts is not None:
+        ends = np.cumsum(counts)
+        targets = np.stack([targets[0, ends - counts], targets[1, ends - 1]])
+    to_targets = padded(targets.repeat(sources[1] - sources[0], 1), len(source.tokens))
+    # The decoder does not see length tokens.
+    has_length = source.tokens.numpy()[sources[0]] == PAD
+    to_targets.numpy()[:, sources[0, has_length]] = 0
+    sources[0] += has_length
+    to_sources = padded(sources.repeat(targets[1] - targets[0], 1), len(target.tokens))
+    return source._replace(other=to_targets), target._replace(other=to_sources)
 
 
 def shifted(packed: Packed) -> Packed:
@@ -32,4 +84,4 @@ def shifted(packed: Packed) -> Packed:
 
 
 def to_device(packed: Packed, device: torch.device) -> Packed:
-    return packed.map_tensors(lambda tensor: send(tensor, device))
+    return Packed(*(send(tensor, device) for tensor in packed))

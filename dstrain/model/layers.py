@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -109,11 +109,8 @@ class FeedForward(nn.Module):
 
 
 class Layer(nn.Module):
-    """Three parts with attention between them, so that no part depends on sentence lengths."""
-
     def __init__(self, settings: ModelSettings, attends_to_source: bool) -> None:
         super().__init__()
-        self.attends_to_source = attends_to_source
         self.is_pre_norm = settings.norm_position == "pre"
         self.dropout = Dropout(settings.dropout)
         self.self_attention = SelfAttention(settings)
@@ -127,31 +124,16 @@ class Layer(nn.Module):
     def forward(
         self, hidden: Tensor, phases: Tensor | None, attend: Attend, memory: Memory | None
     ) -> Tensor:
-        attended = attend(*self._before_attention(hidden, phases))
-        if memory is not None:
-            hidden, query = self._between_attentions(hidden, attended)
-            attended = memory.attend(query, memory.key, memory.value)
-        return self._after_attention(hidden, attended)
-
-    def compile_parts(self, **options: Any) -> None:
-        """For any number of tokens, so that all layers and both stacks share the compiled code."""
-        for name in ("_before_attention", "_between_attentions", "_after_attention"):
-            setattr(self, name, torch.compile(getattr(self, name), dynamic=True, **options))
-
-    def _before_attention(self, hidden: Tensor, phases: Tensor | None) -> tuple[Tensor, ...]:
-        return self.self_attention(self._read(hidden, self.self_attention_norm), phases)
-
-    def _between_attentions(self, hidden: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
+        attended = attend(
+            *self.self_attention(self._read(hidden, self.self_attention_norm), phases)
+        )
         change = self.self_attention.output(attended.flatten(-2))
         hidden = self._add(hidden, change, self.self_attention_norm)
-        return hidden, self.cross_attention(self._read(hidden, self.cross_attention_norm))
-
-    def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
-        attention: _Attention = self.self_attention
-        norm = self.self_attention_norm
-        if self.attends_to_source:
-            attention, norm = self.cross_attention, self.cross_attention_norm
-        hidden = self._add(hidden, attention.output(attended.flatten(-2)), norm)
+        if memory is not None:
+            query = self.cross_attention(self._read(hidden, self.cross_attention_norm))
+            attended = memory.attend(query, memory.key, memory.value)
+            change = self.cross_attention.output(attended.flatten(-2))
+            hidden = self._add(hidden, change, self.cross_attention_norm)
         change = self.feed_forward(self._read(hidden, self.feed_forward_norm))
         return self._add(hidden, change, self.feed_forward_norm)
 

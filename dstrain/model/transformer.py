@@ -1,22 +1,17 @@
 """The one Transformer: an encoder, and a decoder unless it is a language model."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dstrain.config.schema import ModelSettings
-from dstrain.data.sentences import positions_within
-from dstrain.hardware import send
-from dstrain.model.attention import Attend, Packed, PackedAttention
+from dstrain.data.sentences import PAD
+from dstrain.model.attention import Attend, RangeAttention
 from dstrain.model.dropout import Dropout
-from dstrain.model.inputs import padded, shifted
+from dstrain.model.inputs import Packed, shifted
 from dstrain.model.layers import Layer, Memory, make_norm, position_angles, sinusoids
-
-_SHAPE_STEP = 64
 
 
 class Stack(nn.Module):
@@ -43,8 +38,7 @@ class Stack(nn.Module):
     def embed(self, vectors: Tensor, text: Packed, knows_length: bool = False) -> Tensor:
         settings = self.settings
         if self.has_places and knows_length:
-            remaining = np.repeat(text.lengths - 1, text.lengths) - positions_within(text.lengths)
-            from_end = send(padded(remaining, len(vectors)), vectors.device)
+            from_end = (text.own[1] - text.own[0] - 1 - text.positions).clamp(min=0)
             vectors = vectors + (self.from_start(text.positions) + self.from_end(from_end)) / 2
         if settings.scale_embeddings:
             vectors = vectors * settings.width**0.5
@@ -74,14 +68,14 @@ class Stack(nn.Module):
                 hidden = layer(hidden, phases, attend, memory)
         return self.final_norm(hidden)
 
-    def attention(self, queries: Packed, keys: Packed, causal: bool) -> Attend:
-        drops = self.training and self.settings.attention_dropout
-        return PackedAttention(queries, keys, causal, self.settings.dropout if drops else 0.0)
+    def attention(self, ranges: Tensor, inverse: Tensor, causal: bool = False) -> Attend:
+        drops = self.settings.attention_dropout and self.dropout.is_active
+        return RangeAttention(ranges, inverse, causal, self.dropout.rate if drops else None)
 
     def run_packed(
         self, hidden: Tensor, text: Packed, causal: bool, memories: Sequence[Memory] | None = None
     ) -> Tensor:
-        attends = [self.attention(text, text, causal)] * len(self.layers)
+        attends = [self.attention(text.own, text.own, causal)] * len(self.layers)
         return self(hidden, text.positions, attends, memories or [None] * len(self.layers))
 
 
@@ -116,39 +110,18 @@ class Transformer(nn.Module):
             if isinstance(stack, Stack):
                 stack.recomputes_activations = enabled
 
-    def compile_layers(self, **options: Any) -> None:
-        for layer in self.modules():
-            if isinstance(layer, Layer):
-                layer.compile_parts(**options)
-
     def encode(self, text: Packed, causal: bool = False) -> Tensor:
-        return self.encoder.run_packed(
-            self.encoder.embed(self.tokens(text.tokens), text), text, causal
-        )
+        hidden = self.encoder.embed(self.tokens(text.tokens), text)
+        if self.settings.length_head:
+            # Row 0 of the length table embeds the length token, as no target has that length.
+            length_vector = self.lengths(text.tokens.new_zeros(1))
+            hidden = torch.where((text.tokens == PAD)[:, None], length_vector, hidden)
+        return self.encoder.run_packed(hidden, text, causal)
 
-    def encode_with_length(self, source: Packed) -> tuple[Tensor, Tensor]:
-        """Mask-Predict's encoder: the source's states, and logits over target lengths.
-
-        Row 0 of the length table precedes each sentence, with no position, and is then removed.
-        """
-        starts = np.cumsum(source.lengths) - source.lengths
-        order = np.insert(np.arange(len(source.tokens)), starts, len(source.tokens))
-        if self.training:
-            # Kernels are compiled per shape, so the number of sentences must seldom change it.
-            order = np.pad(order, (0, -len(order) % _SHAPE_STEP), "edge")
-        is_added = order == len(source.tokens)
-        index, added, kept = (
-            send(torch.from_numpy(array), source.tokens.device)
-            for array in (order, np.flatnonzero(is_added), np.flatnonzero(~is_added))
-        )
-        embedded = self.encoder.embed(self.tokens(source.tokens), source)
-        hidden = torch.cat([embedded, self.lengths(index.new_zeros(1))]).index_select(0, index)
-        positions = torch.cat([source.positions, index.new_zeros(1)])[index]
-        extended = source._replace(tokens=index, positions=positions, lengths=source.lengths + 1)
-        hidden = self.encoder.run_packed(hidden, extended, causal=False)
-        logits = hidden.index_select(0, added) @ self.lengths.weight.T
-        states = hidden.index_select(0, kept[: len(source.tokens)])
-        return states, logits.index_fill(1, index.new_zeros(1), -torch.inf)
+    def length_logits(self, encoded: Tensor, starts: Tensor) -> Tensor:
+        """Over target lengths, for the sources whose length tokens lie at `starts`."""
+        logits = encoded.index_select(0, starts) @ self.lengths.weight.T
+        return nn.functional.pad(logits[:, 1:], (1, 0), value=-torch.inf)
 
     def keys_and_values(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [layer.cross_attention.keys_and_values(encoded) for layer in self.decoder.layers]  # type: ignore[union-attr, operator]
@@ -157,8 +130,8 @@ class Transformer(nn.Module):
         return self.decoder.embed(self.output_tokens(target.tokens), target, knows_length)
 
     def memories(self, target: Packed, encoded: Tensor, source: Packed) -> list[Memory]:
-        """The source, for any number of decoder passes over sentences laid out as in `target`."""
-        attend = self.decoder.attention(target, source, causal=False)
+        """The source, for any number of decoder passes over the `target` that it is paired with."""
+        attend = self.decoder.attention(target.other, source.other)
         return [Memory(key, value, attend) for key, value in self.keys_and_values(encoded)]
 
     def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:

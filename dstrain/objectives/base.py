@@ -1,7 +1,6 @@
 """What the loop needs from an objective."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,11 +9,11 @@ from torch import Tensor, nn
 
 from dstrain.config.schema import ObjectiveSettings
 from dstrain.data.sentences import Block
-from dstrain.hardware import send
-from dstrain.model.attention import Packed
 from dstrain.model.flops import forward_flops
+from dstrain.model.inputs import Packed, padded
 from dstrain.model.transformer import Transformer
-from dstrain.objectives.loss import output_losses
+from dstrain.objectives.batch import Batch, Counts, room_for
+from dstrain.objectives.loss import IGNORED, OutputLoss
 
 
 class Row(NamedTuple):
@@ -27,38 +26,6 @@ class Row(NamedTuple):
     output_pieces: np.ndarray | None = None
 
 
-class Counts(NamedTuple):
-    """Known before the forward pass. The loss is divided by the whole update's `divisor`."""
-
-    labels: float = 0
-    tokens: float = 0
-    padding: float = 0
-    flops: float = 0
-    length_labels: float = 0
-    divisor: float = 0
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: tuple[Packed, ...]
-    label_places: Tensor
-    labels: Tensor
-    counts: Counts
-    extras: dict[str, Tensor] = field(default_factory=dict)
-
-    def to(self, device: torch.device) -> "Batch":
-        return self.map_tensors(lambda tensor: send(tensor, device))
-
-    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        return replace(
-            self,
-            inputs=tuple(packed.map_tensors(change) for packed in self.inputs),
-            label_places=change(self.label_places),
-            labels=change(self.labels),
-            extras={name: change(each) for name, each in self.extras.items()},
-        )
-
-
 class Objective(nn.Module):
     """The model with its loss. DeepSpeed gets both, or ZeRO-3 would not gather the tied table."""
 
@@ -67,6 +34,7 @@ class Objective(nn.Module):
     def __init__(self, model: Transformer, settings: ObjectiveSettings) -> None:
         super().__init__()
         self.model, self.settings = model, settings
+        self.output_loss = OutputLoss(settings.label_smoothing)
 
     @property
     def framing(self) -> tuple[tuple[bool, bool], ...]:
@@ -84,8 +52,11 @@ class Objective(nn.Module):
     def longest_segments(self, longest_sentences: Sequence[int]) -> list[int]:
         return np.add(longest_sentences, self.added_tokens).tolist()
 
-    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
-        """One micro-batch, with each side padded to its size."""
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
+        """One micro-batch, with each side padded to its size, and room for so many `sentences`.
+
+        No shape may depend on the rows, unless they hold more than was provided for.
+        """
         raise NotImplementedError
 
     def hidden_states(self, batch: Batch) -> Tensor:
@@ -100,29 +71,37 @@ class Objective(nn.Module):
         weight: Tensor = self.model.output_tokens.weight
         bias: Tensor | None = self.model.output_bias
         if (pieces := batch.extras.get("output_pieces")) is not None:
-            weight, labels = weight.index_select(0, pieces), torch.searchsorted(pieces, labels)
+            weight = weight.index_select(0, pieces)
             bias = None if bias is None else bias.index_select(0, pieces)
-        return output_losses(hidden, weight, bias, labels, self.settings.label_smoothing)
+            labels = torch.searchsorted(pieces, labels).where(labels != IGNORED, IGNORED)
+        return self.output_loss(hidden, weight, bias, labels)
 
     def _batch(
         self,
         inputs: Sequence[Packed],
+        lengths: Sequence[np.ndarray],
         places: np.ndarray,
         labels: np.ndarray,
-        tokens: int,
+        *,
+        most_labels: int | None = None,
         pieces: np.ndarray | None = None,
         decoder_passes: int = 1,
     ) -> Batch:
         """Any decoder pass after the first predicts every target token."""
-        lengths = [text.lengths for text in inputs]
         outputs = self.model.output_tokens.num_embeddings if pieces is None else len(pieces)
         logits = (len(labels) + (decoder_passes - 1) * int(lengths[-1].sum())) * outputs
         flops = 3 * forward_flops(
             self.model.settings, logits, *lengths, decoder_passes=decoder_passes
         )
+        tokens, size = sum(int(side.sum()) for side in lengths), len(inputs[-1].tokens)
         padding = sum(len(text.tokens) for text in inputs) - tokens
-        counts = Counts(len(labels), tokens, padding, flops, divisor=len(labels))
-        extras = {} if pieces is None else {"output_pieces": torch.from_numpy(pieces)}
+        slots = min(room_for(len(labels), most_labels or size), size)
+        # Spare places differ, or a GPU would queue their gradients at one address.
+        all_places = np.concatenate([places, np.arange(len(places), slots)])
         return Batch(
-            tuple(inputs), torch.from_numpy(places), torch.from_numpy(labels).long(), counts, extras
+            tuple(inputs),
+            padded(all_places, slots),
+            padded(labels, slots, IGNORED),
+            Counts(len(labels), tokens, padding, flops, divisor=len(labels)),
+            {} if pieces is None else {"output_pieces": padded(pieces, len(pieces))},
         )

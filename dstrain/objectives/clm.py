@@ -7,7 +7,8 @@ from torch import Tensor
 
 from dstrain.data.sentences import join_blocks
 from dstrain.model.inputs import as_packed
-from dstrain.objectives.base import Batch, Row
+from dstrain.objectives.base import Row
+from dstrain.objectives.batch import Batch
 from dstrain.objectives.monolingual import MonolingualObjective
 
 
@@ -16,12 +17,12 @@ class CausalLanguageModel(MonolingualObjective):
     def framing(self) -> tuple[tuple[bool, bool], ...]:
         return ((not self.settings.streams, True),)
 
-    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         (text,) = join_blocks([row.block for row in rows])
         # A segment's last token has no successor within it.
         places = np.delete(np.arange(len(text.tokens)), text.offsets[1:] - 1)
         inputs = [as_packed(text, rows[0].language_ids[0], sizes[0])]
-        return self._batch(inputs, places, text.tokens[places + 1], len(text.tokens))
+        return self._batch(inputs, [text.lengths], places, text.tokens[places + 1])
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0], causal=True)

@@ -1,16 +1,22 @@
 """The output layer and its cross-entropy, in chunks: the tokens x vocabulary table never exists."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+# The label of a spare place. Spare places follow all real ones.
+IGNORED = -1
 # A CPU chunk should stay in cache; a GPU chunk should hide its kernel launches.
 _CHUNK_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
 # Fewer rows would not repay reading the whole table.
 _MIN_CHUNK_ROWS = 512
 # A CPU compiles and keeps a half-precision kernel for each shape: 1.5 MB for every label count.
 _ROW_STEP = 64
+
+CrossEntropy = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor, Tensor]]
 
 
 def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
@@ -19,77 +25,113 @@ def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
     )
 
 
-def output_losses(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
-) -> dict[str, Tensor]:
-    """Sums over `labels`: the smoothed `loss`, the plain `nll` and, in evaluation, `correct`."""
-    kind = hidden.device.type
-    if torch.is_autocast_enabled(kind):
-        dtype = torch.get_autocast_dtype(kind)
-        hidden, weight = hidden.to(dtype), weight.to(dtype)
-        bias = None if bias is None else bias.to(dtype)
-    learns = torch.is_grad_enabled()
-    with torch.autocast(kind, enabled=False):
-        loss, nll, correct = _OutputLoss.apply(hidden, weight, bias, labels, smoothing, learns)
-    return {"loss": loss, "nll": nll} | ({} if learns else {"correct": correct})
+def cross_entropy(
+    logits: Tensor, labels: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's smoothed loss, its plain one, and the former's gradient. `logits` are spent."""
+    is_fused, size = torch.compiler.is_compiling(), logits.shape[1]
+    table = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    # Unless the compiler fuses them, passes that overwrite one table spare much traffic.
+    table = table.log_softmax(-1) if is_fused else torch.log_softmax(table, -1, out=table)
+    nll = -table.gather(1, labels[:, None])[:, 0]
+    loss = (1 - smoothing) * nll - smoothing * table.mean(-1) if smoothing else nll.clone()
+    grad = table.exp_().sub_(smoothing / size) if smoothing else table.exp_()
+    if is_fused:
+        grad -= (1 - smoothing) * (torch.arange(size, device=labels.device) == labels[:, None])
+    else:
+        grad.scatter_add_(1, labels[:, None], grad.new_full((len(labels), 1), smoothing - 1))
+    return loss, nll, grad.to(logits.dtype)
 
 
-class _OutputLoss(torch.autograd.Function):
+class OutputLoss:
+    def __init__(self, smoothing: float) -> None:
+        self.smoothing = smoothing
+
+    # An attribute, so that a compiled one can take its place.
+    cross_entropy: CrossEntropy = staticmethod(cross_entropy)
+
+    def __call__(
+        self, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor
+    ) -> dict[str, Tensor]:
+        """Sums: the smoothed `loss`, the plain `nll` and, in evaluation, `correct`."""
+        kind = hidden.device.type
+        if torch.is_autocast_enabled(kind):
+            dtype = torch.get_autocast_dtype(kind)
+            hidden, weight = hidden.to(dtype), weight.to(dtype)
+            bias = None if bias is None else bias.to(dtype)
+        learns = torch.is_grad_enabled()
+        with torch.autocast(kind, enabled=False):
+            loss, nll, correct = _EarlyGradients.apply(hidden, weight, bias, labels, learns, self)
+        return {"loss": loss, "nll": nll} | ({} if learns else {"correct": correct})
+
+
+class _EarlyGradients(torch.autograd.Function):
     """Computes gradients during the forward pass, while each chunk's logits are at hand."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        labels: Tensor,
-        smoothing: float,
-        learns: bool,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        exact = torch.promote_types(hidden.dtype, torch.float32)
-        nll, uniform, correct = (hidden.new_zeros((), dtype=exact) for _ in range(3))
-        hidden = torch.nn.functional.pad(hidden, (0, 0, 0, -len(labels) % _ROW_STEP))
-        hidden_grad = torch.empty_like(hidden)
-        weight_grad = torch.zeros_like(weight, dtype=exact) if learns else None
-        bias_grad = None if bias is None else torch.zeros_like(bias, dtype=exact)
-        rows = chunk_rows(len(weight), hidden.device)
-        # One table, overwritten by every chunk and every operation on it, spares much traffic.
-        table = hidden.new_empty(min(rows, len(hidden)), len(weight))
-        for start in range(0, len(labels), rows):
-            chunk = slice(start, start + rows)
-            wanted = labels[chunk, None]
-            # Rows of padding stay zero, so they add nothing to the gradients.
-            padded = torch.mm(hidden[chunk], weight.T, out=table[: len(hidden[chunk])])
-            logits = padded[: len(wanted)].to(exact)
-            if bias is not None:
-                logits += bias
-            log_probabilities = torch.log_softmax(logits, -1, out=logits)
-            nll -= log_probabilities.gather(1, wanted).sum()
-            if smoothing:
-                uniform -= log_probabilities.sum() / len(weight)
-            if weight_grad is None:
-                correct += (logits.argmax(-1, keepdim=True) == wanted).sum()
-                continue
-            grad = log_probabilities.exp_()
-            if smoothing:
-                grad -= smoothing / len(weight)
-            grad.scatter_add_(1, wanted, grad.new_full(wanted.shape, smoothing - 1))
-            if bias_grad is not None:
-                bias_grad += grad.sum(0)
-            if padded.dtype == exact:
-                weight_grad.addmm_(padded.T, hidden[chunk])
-            else:
-                padded[: len(wanted)] = grad
-                weight_grad += padded.T @ hidden[chunk]
-            torch.mm(padded, weight, out=hidden_grad[chunk])
-        ctx.grads = hidden_grad[: len(labels)], weight_grad, bias_grad
-        loss = (1 - smoothing) * nll + smoothing * uniform
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
+        learns: bool, loss: OutputLoss,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        inputs = hidden, weight, bias, labels, loss.smoothing, learns
+        if hidden.is_cpu and loss.cross_entropy is cross_entropy:
+            sums, *ctx.grads = _for_real_labels(*inputs)
+        else:
+            sums, *ctx.grads = _in_chunks(*inputs, loss.cross_entropy)
+        total, nll, correct = (each.clone() for each in sums)
         ctx.mark_non_differentiable(nll, correct)
-        return loss, nll, correct
+        return total, nll, correct
 
     @staticmethod
     def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
-        grads, ctx.grads = ctx.grads, None
-        scaled = (None if grad is None else grad.mul_(output_grads[0]) for grad in grads)
+        grads, ctx.grads = zip(ctx.grads, ctx.needs_input_grad, strict=False), None
+        scaled = (grad.mul_(output_grads[0]) if is_needed else None for grad, is_needed in grads)
         return *scaled, None, None, None
+
+
+@torch.library.custom_op("dstrain::output_loss", mutates_args=())
+def _for_real_labels(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float,
+    learns: bool,
+) -> list[Tensor]:  # fmt: skip
+    """A CPU can count its labels at no cost, and skip the spare places."""
+    count = int((labels != IGNORED).sum())
+    inputs = hidden[:count], weight, bias, labels[:count], smoothing, learns
+    sums, hidden_grad, *others = _in_chunks(*inputs, cross_entropy)
+    return [sums, F.pad(hidden_grad, (0, 0, 0, len(labels) - count)), *others]
+
+
+def _in_chunks(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float,
+    learns: bool, of_chunk: CrossEntropy,
+) -> list[Tensor]:  # fmt: skip
+    """The sums of loss, nll and right guesses, then the gradients of hidden, weight and bias."""
+    count, exact = len(labels), torch.promote_types(hidden.dtype, torch.float32)
+    rows, step = chunk_rows(len(weight), hidden.device), _ROW_STEP
+    if of_chunk is not cross_entropy:
+        # Chunks of one size share their compiled code.
+        rows = step = -(-count // (_ROW_STEP * -(-count // rows))) * _ROW_STEP
+    labels = F.pad(labels, (0, -count % step), value=IGNORED)
+    is_real, labels = (labels != IGNORED).to(hidden.dtype), labels.clamp(min=0).long()
+    # A row of zeros adds nothing to the weight's gradient.
+    hidden = F.pad(hidden, (0, 0, 0, -count % step)) * is_real[:, None]
+    sums, hidden_grad = hidden.new_zeros(3, dtype=exact), torch.zeros_like(hidden)
+    weight_grad = weight.new_zeros(weight.shape if learns else 0, dtype=exact)
+    bias_grad = weight.new_zeros(len(weight), dtype=exact)
+    for start in range(0, len(labels), rows):
+        chunk = slice(start, start + rows)
+        logits = F.linear(hidden[chunk], weight, bias)
+        if not learns:
+            sums[2] += ((logits.argmax(-1) == labels[chunk]) * is_real[chunk].to(exact)).sum()
+        loss, nll, grad = of_chunk(logits, labels[chunk], smoothing)
+        sums[:2] += (torch.stack([loss, nll]) * is_real[chunk]).sum(1)
+        if not learns:
+            continue
+        if bias is not None:
+            bias_grad += is_real[chunk] @ grad
+        if grad.dtype == exact:
+            weight_grad.addmm_(grad.T, hidden[chunk])
+        else:
+            weight_grad += grad.T @ hidden[chunk]
+        torch.mm(grad, weight, out=hidden_grad[chunk])
+    return [sums, hidden_grad.mul_(is_real[:, None])[:count], weight_grad, bias_grad]

@@ -10,6 +10,12 @@ from dstrain.objectives.base import Objective, Row
 _TO_MASK, _TO_RANDOM = 0.8, 0.1
 
 
+def most_masks(objective: Objective, tokens: int) -> int:
+    """Four standard deviations above the mean: one batch in 30,000 has more."""
+    mean = tokens * objective.settings.mask_rate
+    return round(mean + 4 * (mean * (1 - objective.settings.mask_rate)) ** 0.5) + 1
+
+
 def mask_rows(
     objective: Objective, texts: Sequence[Sentences], rows: Sequence[Row], spares_first: bool
 ) -> tuple[Sentences, np.ndarray, np.ndarray]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dstrain.model.inputs import as_packed
-from dstrain.objectives.base import Batch, Row
-from dstrain.objectives.masking import mask_rows
+from dstrain.objectives.base import Row
+from dstrain.objectives.batch import Batch
+from dstrain.objectives.masking import mask_rows, most_masks
 from dstrain.objectives.monolingual import MonolingualObjective
 
 
@@ -15,12 +16,13 @@ class MaskedLanguageModel(MonolingualObjective):
     def framing(self) -> tuple[tuple[bool, bool], ...]:
         return ((self.model.settings.source_start_token and not self.settings.streams, True),)
 
-    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         # Where nothing frames a sentence, its first token is a word like any other.
         spares_first = self.settings.streams or self.model.settings.source_start_token
         text, places, labels = mask_rows(self, [row.block[0] for row in rows], rows, spares_first)
         inputs = [as_packed(text, rows[0].language_ids[0], sizes[0])]
-        return self._batch(inputs, places, labels, len(text.tokens))
+        most = most_masks(self, sizes[0])
+        return self._batch(inputs, [text.lengths], places, labels, most_labels=most)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0])

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from dstrain.data.sentences import Block, Sentences, positions_within
 from dstrain.model.inputs import as_packed, padded
-from dstrain.objectives.base import Batch, Objective, Row
-from dstrain.objectives.masking import mask_rows
+from dstrain.objectives.base import Objective, Row
+from dstrain.objectives.batch import Batch
+from dstrain.objectives.masking import mask_rows, most_masks
 
 
 class TranslationLanguageModel(Objective):
@@ -16,7 +17,7 @@ class TranslationLanguageModel(Objective):
     def framing(self) -> tuple[tuple[bool, bool], ...]:
         return (True, True), (True, True)
 
-    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         halves = [_alternating(row.block) for row in rows]
         pairs = [Sentences(half.tokens, half.lengths.reshape(-1, 2).sum(1)) for half in halves]
         text, places, labels = mask_rows(self, pairs, rows, spares_first=True)
@@ -26,7 +27,8 @@ class TranslationLanguageModel(Objective):
         packed = as_packed(text, 0, size)._replace(
             positions=padded(positions_within(lengths), size), languages=padded(languages, size)
         )
-        return self._batch([packed], places, labels, len(text.tokens))
+        most = most_masks(self, size)
+        return self._batch([packed], [text.lengths], places, labels, most_labels=most)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0])

@@ -6,8 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from dstrain.data.sentences import join_blocks
-from dstrain.model.inputs import as_packed, shifted
-from dstrain.objectives.base import Batch, Objective, Row
+from dstrain.model.inputs import as_packed, paired, shifted
+from dstrain.objectives.base import Objective, Row
+from dstrain.objectives.batch import Batch
 
 
 class Translation(Objective):
@@ -15,11 +16,11 @@ class Translation(Objective):
     def framing(self) -> tuple[tuple[bool, bool], ...]:
         return (self.model.settings.source_start_token, True), (False, True)
 
-    def collate(self, rows: Sequence[Row], sizes: Sequence[int]) -> Batch:
+    def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         source, target = join_blocks([row.block for row in rows])
-        inputs = as_packed(source, 0, sizes[0]), shifted(as_packed(target, 1, sizes[1]))
-        places, tokens = np.arange(len(target.tokens)), len(source.tokens) + len(target.tokens)
-        return self._batch(inputs, places, target.tokens, tokens, rows[0].output_pieces)
+        inputs = paired(as_packed(source, 0, sizes[0]), shifted(as_packed(target, 1, sizes[1])))
+        lengths, places = (source.lengths, target.lengths), np.arange(len(target.tokens))
+        return self._batch(inputs, lengths, places, target.tokens, pieces=rows[0].output_pieces)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         source, target = batch.inputs

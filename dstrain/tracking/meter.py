@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dstrain.distributed import Ranks
 from dstrain.hardware import peak_memory
-from dstrain.objectives.base import Counts
+from dstrain.objectives.batch import Counts
 from dstrain.tracking.stopwatch import Stopwatch
 
 PHASES = ("forward", "backward", "update")

@@ -23,13 +23,12 @@ class Clock:
         self._last_seconds: dict[str, float] = {}
 
     @contextmanager
-    def timing(self, activity: str, is_typical: bool = True) -> Iterator[None]:
+    def timing(self, activity: str) -> Iterator[None]:
         start = time.monotonic()
         yield
         seconds, total = time.monotonic() - start, f"{activity}_seconds"
         self._totals[total] = self._totals.get(total, 0) + seconds
-        if is_typical:
-            self._last_seconds[activity] = seconds
+        self._last_seconds[activity] = seconds
         if activity == "save":
             self._last_save = time.monotonic()
 

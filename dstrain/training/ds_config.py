@@ -47,6 +47,8 @@ _REFUSED = {
 }
 # DeepSpeed's 5e8 elements exceed our models: nothing would overlap, and buffers would dwarf them.
 _BUCKET_ELEMENTS = 25_000_000
+# For each parameter: the weight and its gradient's copies; the master weight and optimiser state.
+_STAGE_1_BYTES, _PARTITIONED_BYTES = 14, 20
 
 
 @dataclass(frozen=True)
@@ -71,18 +73,23 @@ def _fast_half_precisions(device: torch.device | None) -> dict[str, bool]:
     }
 
 
-def default_name(device: torch.device | None, ranks: int = 1) -> str:
-    # Only from stage 2 are gradients reduced while a GPU still computes the rest.
-    stage = 2 if device is not None and device.type == "cuda" and ranks > 1 else 1
+def default_name(device: torch.device | None, ranks: int = 1, parameters: int = 0) -> str:
+    # Only stages 0 and 1 are replayed. Stage 2 is for a model that needs its gradients partitioned.
+    stage = 1
+    if device is not None and device.type == "cuda" and ranks > 1 and parameters:
+        needed = parameters * (_STAGE_1_BYTES + _PARTITIONED_BYTES / ranks)
+        stage += needed > torch.cuda.get_device_properties(device).total_memory / 2
     halves = (name for name, is_fast in _fast_half_precisions(device).items() if is_fast)
     return next((f"zero{stage}_{name}" for name in halves), "zero0_fp32")
 
 
 def load_engine_settings(
-    name: str | Path | None, device: torch.device | None, ranks: int = 1
+    name: str | Path | None, device: torch.device | None, ranks: int = 1, parameters: int = 0
 ) -> EngineSettings:
     """With no `device`, only what would be wrong on every device is refused."""
-    path = find_file(name or default_name(device, ranks), "DeepSpeed config", "ds_configs", ".json")
+    path = find_file(
+        name or default_name(device, ranks, parameters), "DeepSpeed config", "ds_configs", ".json"
+    )
     config = _read(path)
     _refuse_misspelt_sections(config, path)
     corrections = [

@@ -22,13 +22,19 @@ from torch import Tensor
 from dstrain.config.schema import OptimizerSettings
 from dstrain.distributed import Ranks
 from dstrain.errors import UserError
-from dstrain.hardware import has_native_bf16
+from dstrain.hardware import default_generator, has_native_bf16
+from dstrain.messages import log
 from dstrain.model.transformer import Transformer
-from dstrain.objectives.base import Batch, Objective
+from dstrain.objectives.base import Objective
+from dstrain.objectives.batch import Batch
+from dstrain.replay import can_record
 from dstrain.tracking.stopwatch import Stopwatch
 from dstrain.training.ds_config import EngineSettings
+from dstrain.training.fast_path import Sample, StepPath, speed_up
+from dstrain.training.flat import FlatModel
 from dstrain.training.fragments import Fragment, locate_fragments
-from dstrain.training.optimizer import Optimizer
+from dstrain.training.optimizer import Optimizer, group_weights
+from dstrain.training.step import Step
 
 # DeepSpeed measures the gradient norm only when it clips, so "no clipping" is a huge limit.
 _NO_CLIPPING = 1e30
@@ -74,8 +80,16 @@ class Engine:
         ranks: Ranks,
     ) -> None:
         self.settings, self._ranks = settings, ranks
-        self.stopwatch = Stopwatch(ranks.device)
-        self.optimizer = Optimizer(objective.model, optimizer)
+        self.stopwatch, self.path = Stopwatch(ranks.device), StepPath("grouped")
+        # `torch.manual_seed` visits every kind of device, which is slow.
+        self._generator = default_generator(ranks.device)
+        groups = group_weights(objective.model, optimizer)
+        weights = [list(group.weights.values()) for group in groups]
+        self._step = Step(objective, weights, ranks.device, "torch_autocast" in settings.config)
+        # Stages 2 and 3 need each weight's hooks.
+        flat = FlatModel(self._step) if settings.stage <= 1 else None
+        flats = list(flat.flats) if flat else []
+        self.optimizer = Optimizer(groups, [[each] for each in flats] or weights, optimizer)
         config = copy.deepcopy(settings.config) | {
             "train_micro_batch_size_per_gpu": 1,
             "gradient_accumulation_steps": 1,
@@ -94,7 +108,7 @@ class Engine:
             # Its bf16 optimiser prints memory reports, whatever the logging level.
             with redirect_stdout(io.StringIO()), _with_linear(F.linear):
                 self._engine = deepspeed.initialize(
-                    model=objective, optimizer=self.optimizer, config=config
+                    model=flat or objective, optimizer=self.optimizer, config=config
                 )[0]
                 self._linear = F.linear
         except (
@@ -106,11 +120,14 @@ class Engine:
             reason = " ".join(str(error).split()).partition(" [type=")[0]
             raise UserError(f"DeepSpeed refuses the config {settings.name}: {reason}") from error
         self._engine.train()
+        if flat:
+            flat.bind()
         if scaler := self._dynamic_loss_scaler:
             # The loop counts skipped steps, and stops with a message that says what to do.
             scaler.raise_error_at_min_scale = False
         self._is_replicated = settings.stage == 0
-        self.fragments = locate_fragments(self._engine, self.optimizer.named_groups, ranks.rank)
+        named = [group.weights for group in groups]
+        self.fragments = locate_fragments(self._engine, named, flats, ranks.rank)
         for fragment in self.fragments if exact else []:
             fragment.within(fragment.master).copy_(fragment.of_whole(exact[fragment.name]))
         halves = settings.precision != "fp32" and has_native_bf16(ranks.device)
@@ -122,6 +139,26 @@ class Engine:
             # With one rank, DeepSpeed would still copy every gradient twice to reduce it.
             self._engine.enable_backward_allreduce = ranks.size > 1
 
+    def speed_up(self, samples: Sequence[Sample], compiles: bool, replays: bool) -> StepPath:
+        """As far as the stage allows. Call it on all ranks, before any state is loaded."""
+        settings, ranks = self.settings, self._ranks
+        if compiles and settings.stage == 3:
+            log.info("The layers are not compiled, as ZeRO-3 gathers weights inside each.")
+            compiles = False
+        # Weights lie end to end, and compiled kernels assume that every layer's are aligned alike.
+        if compiles and any(
+            each.whole_size % 8 for each in self.fragments if "layers" in each.name
+        ):
+            log.info("The layers are not compiled, as a width is no multiple of 8.")
+            compiles = False
+        replays = replays and settings.stage <= 1 and can_record(ranks.device)
+        self.path = speed_up(
+            self._step, samples, ranks, settings.dtype, compiles=compiles, replays=replays
+        )
+        if self.path.replayed and not settings.offload:
+            self.optimizer.record()
+        return self.path
+
     def update(
         self, batches: Sequence[Batch], divisor: float, rate: float, seed: Sequence[int]
     ) -> dict[str, Tensor] | None:
@@ -129,13 +166,19 @@ class Engine:
         # DeepSpeed averages over ranks; `divisor` is the whole update's count.
         weight = self._ranks.size / max(divisor, 1)
         sums: dict[str, Tensor] = {}
+        is_compiled = all(map(self._step.is_compiled_for, batches))
+        if self.settings.stage == 2 and self.path.compiled:
+            # Ranks must agree, or their gradients would be ready, and reduced, in different orders.
+            is_compiled = self._ranks.sum([not is_compiled]) == [0]
         self.stopwatch.start()
         for number, batch in enumerate(batches):
             self._ranks.progress.note()
             entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
-            torch.manual_seed(int(entropy.generate_state(1)[0]))
-            with _with_linear(self._linear):
-                outputs = self._engine(batch.to(self._ranks.device))
+            self._generator.manual_seed(int(entropy.generate_state(1)[0]))
+            with _with_linear(self._linear), self._step.stance(is_compiled):
+                outputs = self._engine(
+                    batch if self.settings.stage <= 1 else batch.to(self._ranks.device)
+                )
                 self.stopwatch.lap("forward")
                 self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
             self.stopwatch.lap("backward")

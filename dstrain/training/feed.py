@@ -1,6 +1,7 @@
 """This rank's micro-batches for each update, made ahead of time in a thread."""
 
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,11 +11,15 @@ import torch
 from dstrain.data.packing import RowShape
 from dstrain.data.sentences import empty_block
 from dstrain.data.stream import Cursor, RowStream
-from dstrain.objectives.base import Batch, Objective, Row
+from dstrain.objectives.base import Objective, Row
+from dstrain.objectives.batch import Batch
 from dstrain.seeds import Purpose
+from dstrain.training.fast_path import Sample
 from dstrain.training.task import Task
 
 _UPDATES_AHEAD = 4
+# A micro-batch has room for this many times its mean number of sentences.
+_SENTENCE_MARGIN = 1.25
 
 # For each split, each lane's position.
 Cursors = dict[str, dict[int, Cursor]]
@@ -23,6 +28,7 @@ Cursors = dict[str, dict[int, Cursor]]
 class Update(NamedTuple):
     batches: list[Batch]
     cursors_after: Cursors
+    rows: Sequence[Row] = ()
 
 
 class Feed:
@@ -57,6 +63,10 @@ class Feed:
         most_rows = -(-shape.rows // lanes.step)
         self._batch_count = -(-most_rows // rows_per_batch)
         self._sizes = shape.padded_sizes(-(-most_rows // self._batch_count))
+        density = max(
+            each.entry.sentences / max(sum(each.entry.tokens), 1) for each in task.sources.values()
+        )
+        self._sentences = int(_SENTENCE_MARGIN * density * sum(self._sizes)) // 8 * 8 + 16
         self._next_step = steps_done + 1
         self._thread = ThreadPoolExecutor(1, "dstrain-feed")
         self._pins = device is not None and device.type == "cuda"
@@ -66,10 +76,35 @@ class Feed:
         self._pending: deque[Future[Update]] = deque()
 
     def __next__(self) -> Update:
+        self._fill()
+        return self._pending.popleft().result()
+
+    def _fill(self) -> None:
         while len(self._pending) <= _UPDATES_AHEAD:
             self._pending.append(self._thread.submit(self._make, self._next_step))
             self._next_step += 1
-        return self._pending.popleft().result()
+
+    def samples(self) -> list[Sample]:
+        """For each layout that updates have as a rule, the next micro-batch that fits it."""
+        self._fill()
+        # The loop reports a bad shard when it gets there.
+        updates = [each.result() for each in self._pending if not each.exception()]
+        is_ever_narrow = self._task.recipe.objective.full_output_every > 1
+        outputs = [None, self._target_pieces][
+            : 1 + (is_ever_narrow and self._target_pieces is not None)
+        ]
+        languages = self._task.language_ids(next(iter(self._task.sources.values())).split)
+        samples = []
+        for pieces in outputs:
+            empty = self._collate([], languages, pieces)
+            real = (
+                self._collate(update.rows[:: self._batch_count], languages, pieces)
+                for update in updates
+            )
+            samples.append(
+                Sample(empty, next((b for b in real if b.layout == empty.layout), empty))
+            )
+        return samples
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -87,17 +122,23 @@ class Feed:
                 self._streams[names[lane % draws]].next_row(lane),
                 languages,
                 [self._seed, Purpose.MASKS, step, lane],
-                None if is_full else self._target_pieces,
             )
             for lane in self._lanes
         ]
-        nothing = [Row(empty_block(len(languages)), languages, [0])]
+        pieces = None if is_full else self._target_pieces
         batches = [
-            self._objective.collate(rows[first :: self._batch_count] or nothing, self._sizes)
+            self._collate(rows[first :: self._batch_count], languages, pieces)
             for first in range(self._batch_count)
         ]
+        cursors = {name: dict(stream.cursors) for name, stream in self._streams.items()}
+        return Update(batches, cursors, rows)
+
+    def _collate(
+        self, rows: Sequence[Row], languages: list[int], pieces: np.ndarray | None
+    ) -> Batch:
+        first, *others = rows or [Row(empty_block(len(languages)), languages, [0])]
+        rows = [first._replace(output_pieces=pieces), *others]
+        batch = self._objective.collate(rows, self._sizes, self._sentences)
         if self._pins:
-            batches = [batch.map_tensors(torch.Tensor.pin_memory) for batch in batches]
-        return Update(
-            batches, {name: dict(stream.cursors) for name, stream in self._streams.items()}
-        )
+            batch.as_table(is_pinned=True)
+        return batch

@@ -13,7 +13,7 @@ from dstrain.distributed import Ranks
 from dstrain.errors import RunError, UserError
 from dstrain.messages import log
 from dstrain.model.stored import StoredModel, read_provenance
-from dstrain.objectives.base import Counts
+from dstrain.objectives.batch import Counts
 from dstrain.runs import RunFolder
 from dstrain.seeds import Purpose
 from dstrain.tracking.meter import Meter
@@ -50,7 +50,6 @@ class Trainer:
     usage: Usage
     meter: Meter
     should_stop: ShouldStop
-    compiles: bool
 
     def __post_init__(self) -> None:
         self.recipe = self.task.recipe
@@ -111,9 +110,7 @@ class Trainer:
         if is_interrupted:
             return INTERRUPTED
 
-        # The step that compiles is no guide to the time that later ones need.
-        is_typical = not self.compiles or state.step > self._first_step
-        with self.clock.timing("step", is_typical):
+        with self.clock.timing("step"):
             self._apply(update, counts, progress)
         self.meter.seconds += time.monotonic() - start
         self._progress_line.update(state.step, progress)

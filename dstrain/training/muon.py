@@ -1,7 +1,8 @@
 """Muon's orthogonalisation, for matrices whose elements are spread over the ranks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,11 @@ from dstrain.training.fragments import Fragment
 # Each step applies a x + b x^3 + c x^5 to the singular values. Each is the quintic closest to 1 on
 # the range left by the step before, starting from [0.015, 1], with 2% to spare for rounding.
 _COEFFICIENTS = [(7.7538, -21.5729, 15.278), (3.3682, -2.4323, 0.4733), (2.384, -1.6929, 0.3974)]
+# A square matrix's step has about this spectral norm per unit of `optimizer.lr`.
+MUON_GAIN = 2.4
+
+# It yields its collectives for the caller to run, as they are not recorded.
+type Exchanging[Result] = Generator[Callable[[], object], None, Result]
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -50,17 +56,17 @@ class MatrixExchange:
         self._spans = ranks.gather([(fragment.start, fragment.size) for fragment in fragments])
         self._replicated = replicated
 
-    def orthogonalise(self, pieces: list[Tensor]) -> list[Tensor]:
-        """From this rank's piece of each matrix to its piece of each result."""
-        mine = self._owned[self._ranks.rank]
+    def orthogonalise(self, flat: Tensor) -> Exchanging[None]:
+        """Replace this rank's piece of each matrix in `flat` by its piece of that matrix's step."""
+        pieces = [fragment.within(flat) for fragment in self._fragments]
         if self._replicated or self._ranks.size == 1:
-            whole = {index: pieces[index] for index in mine}
+            whole = {index: pieces[index] for index in self._owned[self._ranks.rank]}
         else:
-            whole = self._assemble(pieces)
+            whole = yield from self._assemble(pieces)
         results = self._in_batches(whole)
         if self._ranks.size > 1:
-            results = self._distribute(results)
-        return [results[index] for index in range(len(pieces))]
+            results = yield from self._distribute(results)
+        torch._foreach_copy_(pieces, [results[index] for index in range(len(pieces))])
 
     def _in_batches(self, whole: dict[int, Tensor]) -> dict[int, Tensor]:
         by_shape = defaultdict(list)
@@ -70,12 +76,14 @@ class MatrixExchange:
         for shape, indices in by_shape.items():
             batch = torch.stack([whole[index].view(shape) for index in indices])
             batch = orthogonalise(batch.to(self._ranks.device, self._dtype))
-            results |= dict(zip(indices, batch.flatten(1), strict=True))
+            # The step's spectral norm depends on a matrix's proportions, not on its size.
+            batch = batch.flatten(1) * (MUON_GAIN * (max(shape) / min(shape)) ** 0.5)
+            results |= dict(zip(indices, batch, strict=True))
         return results
 
-    def _assemble(self, pieces: list[Tensor]) -> dict[int, Tensor]:
+    def _assemble(self, pieces: list[Tensor]) -> Exchanging[dict[int, Tensor]]:
         mine = self._owned[self._ranks.rank]
-        received = self._swap(
+        received = yield from self._swap(
             [[pieces[index] for index in owned] for owned in self._owned],
             [[spans[index][1] for index in mine] for spans in self._spans],
         )
@@ -85,9 +93,9 @@ class MatrixExchange:
             for place, index in enumerate(mine)
         }
 
-    def _distribute(self, results: dict[int, Tensor]) -> dict[int, Tensor]:
+    def _distribute(self, results: dict[int, Tensor]) -> Exchanging[dict[int, Tensor]]:
         mine = self._owned[self._ranks.rank]
-        received = self._swap(
+        received = yield from self._swap(
             [
                 [results[index][spans[index][0] :][: spans[index][1]] for index in mine]
                 for spans in self._spans
@@ -102,13 +110,14 @@ class MatrixExchange:
 
     def _swap(
         self, outgoing: list[list[Tensor]], incoming: list[list[int]]
-    ) -> list[Sequence[Tensor]]:
+    ) -> Exchanging[list[Sequence[Tensor]]]:
         """Send a list of tensors to each rank; receive from each a list of the given sizes."""
         nothing = torch.empty(0, device=self._ranks.device, dtype=self._dtype)
         sent = torch.cat([nothing, *(part.to(nothing) for parts in outgoing for part in parts)])
         totals = [sum(sizes) for sizes in incoming]
         received = nothing.new_empty(sum(totals))
-        dist.all_to_all_single(received, sent, totals, [sum(map(len, parts)) for parts in outgoing])
+        sizes_sent = [sum(map(len, parts)) for parts in outgoing]
+        yield partial(dist.all_to_all_single, received, sent, totals, sizes_sent)
         chunks = received.split(totals)
         return [
             chunk.split(sizes) if sizes else ()

@@ -3,9 +3,9 @@
 DeepSpeed calls `step` with flat fp32 partitions whose gradients are reduced, unscaled and clipped.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,124 +13,146 @@ from torch.optim.adamw import adamw
 
 from dstrain.config.schema import OptimizerSettings
 from dstrain.distributed import Ranks
-from dstrain.model.transformer import Transformer
-from dstrain.training.fragments import Fragment, NamedGroups
+from dstrain.errors import first_line
+from dstrain.messages import log
+from dstrain.replay import Replay
+from dstrain.training.fragments import Fragment
 from dstrain.training.muon import MatrixExchange
 
 # Under Muon, `optimizer.lr` is the rate of the token tables at this width, and carries to others.
 _REFERENCE_WIDTH = 256
-# A square matrix's step has about this spectral norm per unit of `optimizer.lr`.
-MUON_GAIN = 2.4
 
 _STATES = {"adam": ("first_moment", "second_moment"), "muon": ("momentum",)}
 
 
+class Group(NamedTuple):
+    """Weights that are updated alike."""
+
+    weights: dict[str, nn.Parameter]
+    method: str
+    decay: float
+    rate_scale: float = 1.0
+
+
+def group_weights(model: nn.Module, settings: OptimizerSettings) -> list[Group]:
+    # Laid end to end in this order, as many as possible start on a multiple of 16 bytes.
+    weights = dict(sorted(model.named_parameters(), key=lambda item: item[1].numel() % 8 > 0))
+    if settings.name == "adam":
+        return [Group(weights, "adam", settings.weight_decay)]
+
+    def take(kind: type[nn.Module]) -> dict[str, nn.Parameter]:
+        names = {f"{name}.weight" for name, each in model.named_modules() if isinstance(each, kind)}
+        return {name: weights.pop(name) for name in list(weights) if name in names}
+
+    matrices, tables = take(nn.Linear), take(nn.Embedding)
+    # A table's entries shrink as width ** -0.5, and so does its rate.
+    table_scale = (_REFERENCE_WIDTH / next(iter(tables.values())).shape[1]) ** 0.5
+    return [
+        Group(matrices, "muon", settings.weight_decay),
+        Group(tables, "adam", settings.weight_decay, table_scale),
+        Group(weights, "adam", 0.0),
+    ]
+
+
 class Optimizer(torch.optim.Optimizer):
-    def __init__(self, model: Transformer, settings: OptimizerSettings) -> None:
-        self.settings = settings
+    """`parameters` are those that DeepSpeed sees, for each of the `groups`."""
+
+    def __init__(
+        self, groups: Sequence[Group], parameters: Sequence[Sequence[Tensor]],
+        settings: OptimizerSettings,
+    ) -> None:  # fmt: skip
+        self.settings, self.groups = settings, groups
         self.rate = settings.lr
         self.applied_steps = 0
         # DeepSpeed's engine reads `overflow`. Only stage 0 leaves that check to the optimiser.
         self.overflow = False
         self.has_finite_gradients: Callable[[], bool] = lambda: True
-        groups = _group_weights(model, settings)
-        self.named_groups: NamedGroups = [weights for weights, _ in groups]
-        super().__init__(
-            [{"params": list(weights.values()), **options} for weights, options in groups],
-            {"lr": 0.0},
-        )
+        super().__init__([{"params": list(each)} for each in parameters], {"lr": 0.0})
 
     def attach(
-        self, fragments: list[Fragment], ranks: Ranks, replicated: bool, dtype: torch.dtype
+        self, fragments: Sequence[Fragment], ranks: Ranks, replicated: bool, dtype: torch.dtype
     ) -> None:
         """Take note of how DeepSpeed has partitioned the weights, and create the state."""
-        methods = {
-            name: group["method"]
-            for group, weights in zip(self.param_groups, self.named_groups, strict=True)
-            for name in weights
-        }
-        for fragment in fragments:
-            if not self.state[fragment.master]:
-                for kind in _STATES[methods[fragment.name]]:
-                    self.state[fragment.master][kind] = torch.zeros_like(fragment.master)
-        # One exchange per call of `step`: all matrices at stage 0, else those of one partition.
-        together = defaultdict(list)
-        for fragment in fragments:
-            if methods[fragment.name] == "muon":
-                together[None if replicated else id(fragment.master)].append(fragment)
-        self._exchanges = {
-            id(matrices[0].master): (matrices, MatrixExchange(matrices, ranks, replicated, dtype))
-            for matrices in together.values()
-        }
+        self._partitions = {}
+        for master in dict.fromkeys(fragment.master for fragment in fragments):
+            own = [fragment for fragment in fragments if fragment.master is master]
+            group = next(group for group in self.groups if own[0].name in group.weights)
+            self.state[master] = {kind: torch.zeros_like(master) for kind in _STATES[group.method]}
+            is_muon = group.method == "muon"
+            exchange = MatrixExchange(own, ranks, replicated, dtype) if is_muon else None
+            partition = _Partition(master, self.state[master], group, self.settings, exchange)
+            self._partitions[master] = partition
+
+    def record(self) -> None:
+        """Call it on all ranks, before any state is loaded."""
+        for partition in self._partitions.values():
+            try:
+                partition.record()
+            except RuntimeError as error:
+                # Replayed or not, it runs the same collectives, so the ranks need not agree.
+                log.warning("The optimiser is not replayed here: %s", first_line(error))
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         self.overflow = not self.has_finite_gradients()
-        for group in self.param_groups:
-            if group["params"] and not self.overflow:
-                update = self._muon if group["method"] == "muon" else self._adam
-                update(group["params"], [master.grad for master in group["params"]], group)
+        for group in [] if self.overflow else self.param_groups:
+            for master in group["params"]:
+                self._partitions[master].update(master.grad, self.rate, self.applied_steps)
 
-    def _adam(self, masters: list[Tensor], grads: list[Tensor], group: dict[str, Any]) -> None:
-        first, second = (
-            [self.state[master][kind] for master in masters] for kind in _STATES["adam"]
-        )
-        steps = torch.full((len(masters),), float(self.applied_steps), device=masters[0].device)
+
+class _Partition:
+    """One flat tensor's update. The rate and the count are tensors, so that it can be replayed."""
+
+    def __init__(
+        self, master: Tensor, state: dict[str, Tensor], group: Group, settings: OptimizerSettings,
+        exchange: MatrixExchange | None,
+    ) -> None:  # fmt: skip
+        self._master, self._state, self._group, self._settings = master, state, group, settings
+        self._rate, self._steps = (master.new_zeros((), dtype=torch.float32) for _ in range(2))
+        self._program: Any = partial(self._muon, exchange) if exchange else self._adam
+        self._recording: tuple[Tensor, Replay] | None = None
+
+    def update(self, grad: Tensor, rate: float, steps: int) -> None:
+        self._rate.fill_(rate * self._group.rate_scale)
+        self._steps.fill_(steps)
+        if self._recording:
+            self._recording[0].copy_(grad)
+            self._recording[1]()
+        else:
+            Replay(partial(self._program, grad), grad.device)()
+
+    @torch.no_grad()
+    def record(self) -> None:
+        # With a gradient and a rate of zero, the run that recording takes changes nothing.
+        grad = torch.zeros_like(self._master)
+        replay = Replay(partial(self._program, grad), grad.device)
+        replay.record()
+        self._recording = grad, replay
+
+    def _adam(self, grad: Tensor) -> None:
+        first, second = (self._state[kind] for kind in _STATES["adam"])
         adamw(
-            masters,
-            grads,
-            first,
-            second,
+            [self._master],
+            [grad],
+            [first],
+            [second],
             [],
-            list(steps.unbind()),
+            [self._steps],
             fused=True,
             amsgrad=False,
             maximize=False,
-            beta1=self.settings.betas[0],
-            beta2=self.settings.betas[1],
-            eps=self.settings.eps,
-            lr=self.rate * group["rate_scale"],
-            weight_decay=group["decay"] / group["rate_scale"],
+            beta1=self._settings.betas[0],
+            beta2=self._settings.betas[1],
+            eps=self._settings.eps,
+            lr=self._rate,
+            weight_decay=self._group.decay / self._group.rate_scale,
         )
 
-    def _muon(self, masters: list[Tensor], grads: list[Tensor], group: dict[str, Any]) -> None:
-        momenta = [self.state[master]["momentum"] for master in masters]
-        torch._foreach_lerp_(momenta, grads, 1 - self.settings.momentum)
-        # Nesterov's look-ahead overwrites the gradients, which are spent.
-        torch._foreach_lerp_(grads, momenta, self.settings.momentum)
-        if group["decay"]:
-            torch._foreach_mul_(masters, 1 - self.rate * group["decay"])
-        grad_of = {id(master): grad for master, grad in zip(masters, grads, strict=True)}
-        matrices, exchange = self._exchanges[id(masters[0])]
-        updates = exchange.orthogonalise(
-            [matrix.within(grad_of[id(matrix.master)]) for matrix in matrices]
-        )
-        for matrix, update in zip(matrices, updates, strict=True):
-            # The step's spectral norm depends on a matrix's proportions, not on its size.
-            scale = MUON_GAIN * (max(matrix.shape) / min(matrix.shape)) ** 0.5
-            matrix.within(matrix.master).sub_(
-                update.to(matrix.master.device), alpha=self.rate * scale
-            )
-
-
-def _group_weights(
-    model: Transformer, settings: OptimizerSettings
-) -> list[tuple[dict[str, nn.Parameter], dict[str, Any]]]:
-    weights = dict(model.named_parameters())
-    adam = {"method": "adam", "rate_scale": 1.0, "decay": settings.weight_decay}
-    if settings.name == "adam":
-        return [(weights, adam)]
-
-    def take(kind: type[nn.Module]) -> dict[str, nn.Parameter]:
-        names = (
-            f"{name}.weight" for name, module in model.named_modules() if isinstance(module, kind)
-        )
-        return {name: weights.pop(name) for name in names}
-
-    # A table's entries shrink as width ** -0.5, and so does its rate.
-    table_scale = (_REFERENCE_WIDTH / model.settings.width) ** 0.5
-    return [
-        (take(nn.Linear), adam | {"method": "muon"}),
-        (take(nn.Embedding), adam | {"rate_scale": table_scale}),
-        (weights, adam | {"decay": 0.0}),
-    ]
+    def _muon(self, exchange: MatrixExchange, grad: Tensor) -> Generator[Any, None, None]:
+        momentum = self._state["momentum"].lerp_(grad, 1 - self._settings.momentum)
+        # Nesterov's look-ahead, and then the step, overwrite the gradient, which is spent.
+        grad.lerp_(momentum, self._settings.momentum)
+        yield from exchange.orthogonalise(grad)
+        if self._group.decay:
+            self._master.mul_(1 - self._rate * self._group.decay)
+        self._master.addcmul_(grad, self._rate, value=-1)

@@ -1,12 +1,15 @@
 """One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
+from dstrain.config.schema import TrainSettings
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted, UnsupportedError
 from dstrain.hardware import device_name, keep_freed_memory, matmul_rate, return_freed_memory
@@ -21,7 +24,6 @@ from dstrain.tracking.provenance import code_versions
 from dstrain.tracking.sender import Sender
 from dstrain.tracking.usage import Usage
 from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
-from dstrain.training.compiling import should_compile
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.feed import Feed
@@ -40,6 +42,10 @@ from dstrain.training.state import LoopState
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
 
+# Compiling takes up to a minute, and is reckoned to save a third of a run.
+_REPAYS_COMPILING = 150
+_UNCOMPILED_UTILIZATION = 0.2
+
 
 def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dict[str, Any]:
     """Returns the run's summary."""
@@ -53,7 +59,9 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 if ranks.is_first:
                     cleanup.enter_context(run.claimed())
                     cleanup.enter_context(_noting_refusal(run))
-                settings = load_engine_settings(request.ds_config, ranks.device, ranks.size)
+                settings = load_engine_settings(
+                    request.ds_config, ranks.device, ranks.size, task.parameters
+                )
             with ranks.together():
                 run.await_sight(ranks.hosts[ranks.rank])
                 described = request.describe(task, parents) | _describe(settings, ranks)
@@ -69,6 +77,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
             trainer, _ = assemble(task, settings, start, run, ranks, usage, should_stop)
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
+        record["engine"] |= asdict(trainer.engine.path)
         with ranks.together():
             if ranks.is_first:
                 run.remove("summary")
@@ -134,20 +143,14 @@ def assemble(
         initialise(objective.model, recipe.seed)
         start.copy_into(objective.model, task.model_config)
     shape = task.row_shape(objective)
-    parameters = sum(weight.numel() for weight in objective.parameters())
+    parameters = task.parameters
     with ranks.together():
         row_bytes = row_activation_bytes(task, objective, shape)
     objective.model.recompute_activations(recipe.train.activation_checkpointing)
-    if compiles := should_compile(objective.model, recipe.train.compile, settings.stage, ranks):
-        objective.model.compile_layers()
 
     for correction in settings.corrections:
         log.info("%s: %s.", settings.name, correction)
     engine = Engine(objective, recipe.optimizer, settings, ranks)
-    if checkpoint:
-        checkpoint.load_optimizer_state(engine)
-        engine.optimizer.applied_steps = state.step - state.skipped_steps
-        engine.loss_scaler_state = state.loss_scaler
     room = measure_room(objective, row_bytes, shape, recipe.train, settings, ranks)
     with ranks.together():
         rows = room.rows_per_micro_batch()
@@ -157,6 +160,17 @@ def assemble(
     lanes = range(ranks.rank, shape.rows, ranks.size)
     feed = Feed(task, objective, shape, lanes, rows, state.step, state.cursors, ranks.device)
     epoch_tokens = sum(task.tokens_per_side(objective))
+    compiles = recipe.train.compile
+    if compiles is None:
+        seconds = _least_seconds(recipe.train, epoch_tokens, parameters, ceiling)
+        # On a CPU, compiling gains nothing.
+        compiles = ranks.device.type == "cuda" and ranks.first(seconds >= _REPAYS_COMPILING)
+    replays = recipe.train.compile is not False and not recipe.train.activation_checkpointing
+    engine.speed_up(feed.samples(), compiles, replays)
+    if checkpoint:
+        checkpoint.load_optimizer_state(engine)
+        engine.optimizer.applied_steps = state.step - state.skipped_steps
+        engine.loss_scaler_state = state.loss_scaler
     meter = Meter(state.totals, state.since_logged, ranks, epoch_tokens, ceiling, engine.stopwatch)
 
     log.info(
@@ -171,8 +185,19 @@ def assemble(
     if checkpoint:
         log.info("Resuming from step %d.", state.step)
     return Trainer(
-        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop, compiles
+        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop
     ), room
+
+
+def _least_seconds(train: TrainSettings, epoch_tokens: int, parameters: int, rate: float) -> float:
+    """Roughly how long the whole run takes without compiling, on devices of this matmul `rate`."""
+    tokens = min(
+        (train.max_steps or math.inf) * train.tokens_per_update,
+        (train.epoch_limit or math.inf) * epoch_tokens,
+    )
+    # About half of the weights act on each token.
+    seconds = tokens * 3 * parameters / (_UNCOMPILED_UTILIZATION * rate)
+    return min(seconds, 60 * (train.max_minutes or math.inf))
 
 
 def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a recipe asks of a corpus: which splits train and validate, and the model that fits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,11 @@ class Task:
     @property
     def sentences(self) -> int:
         return sum(source.entry.sentences for source in self.sources.values())
+
+    @cached_property
+    def parameters(self) -> int:
+        with torch.device("meta"):
+            return sum(weight.numel() for weight in self.model_config.build().parameters())
 
     def new_objective(self) -> Objective:
         """With a model whose weights are still to be initialised or loaded."""

@@ -87,7 +87,6 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
             # For the memory that it takes. Creating a database as well would cost seconds.
             set_mlflow_defaults()
             import_module("mlflow.store.tracking.sqlalchemy_store")
-        # The first step may compile.
         trainer.take_step()
         deadline, state = time.monotonic() + seconds, trainer.state
         while state.step < _FEWEST_STEPS or (
@@ -109,7 +108,9 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         device=device_name(ranks.device),
         is_gpu=is_gpu,
         engine=settings,
-        stage_on_several=load_engine_settings(request.ds_config, ranks.device, 2).stage,
+        stage_on_several=load_engine_settings(
+            request.ds_config, ranks.device, 2, task.parameters
+        ).stage,
         parameters=sum(fragment.whole_size for fragment in trainer.engine.fragments),
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
         rows=tried_rows * share,

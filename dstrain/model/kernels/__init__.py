@@ -1,0 +1,1 @@
+"""Attention's kernels. Each has a `forward` and a `backward` with the same arguments."""
