@@ -57,22 +57,8 @@ def test_json_has_p_values_and_identical_outputs_are_not_significant(tmp_path, t
         ["\ufeff" + references[0][4:], *(line[4:] for line in references[1:]), ""],
         "\r\n",
     )
-    assert (
-        main(
-            [
-                "score",
-                "--lang",
-                "ja",
-                str(first),
-                str(messy),
-                "--ref",
-                str(text / "test.ja"),
-                str(text / "test.ja"),
-                "--json",
-            ]
-        )
-        == 0
-    )
+    files = [str(path) for path in (text / "test.ja", first, messy, text / "test.ja")]
+    assert main(["score", "--lang", "ja", "--ref", *files, "--json"]) == 0
     base, same, perfect = json.loads(capfd.readouterr().out)
     assert "p_value" not in base
     assert (same["bleu"], same["p_value"]) == (base["bleu"], 1)
@@ -90,7 +76,7 @@ def test_bad_input_is_refused(tmp_path, capfd):
     assert "holds no text" in refusal(
         capfd, "score", "--lang", "ja", "--ref", write(tmp_path / "empty", [""]), short
     )
-    assert "--lang is en" in refusal(capfd, "score", "--lang", "en", "--ref", reference, reference)
+    assert "language en" in refusal(capfd, "score", "--lang", "en", "--ref", reference, reference)
     assert "absent" in refusal(
         capfd, "score", "--lang", "ja", "--ref", reference, tmp_path / "absent"
     )
@@ -174,9 +160,10 @@ def test_intervals_agree_with_sacrebleu_and_chance_is_seldom_significant(text):
 
 
 def test_wat_normalisation():
-    assert before_segmenting("A1 ｶﾞｽ, x ［１．２］", "ja") == "Ａ１ガス，ｘ"
-    assert before_segmenting("第 1 章［１］", "zh") == "第１章［１］"
-    assert before_segmenting("Ａ１\u3000（b）", "en") == "A1 (b)"
+    assert before_segmenting("A1 ｶﾞｽ, 1　 x ［１．２］", "ja") == "Ａ１ｶﾞｽ，１ ｘ "
+    assert before_segmenting("-~\"'", "ja") == "\u2212\u301c\u201d\u2019"
+    assert before_segmenting("第 1 章 in vivo［１］", "zh") == "第１章 ｉｎ ｖｉｖｏ［１］"
+    assert before_segmenting("Ａ１\u3000（b）“it’s”\u2212〜～", "en") == 'A1 (b)"it\'s"-~～'
     cut = "１ ２ ． ５ の Ｄ Ｎ Ａ と ｉ ｎ Ｖ ｉ ｖ ｏ ． ３ 個"
     assert after_segmenting(cut, "ja") == "１２．５ の ＤＮＡ と ｉｎ Ｖｉｖｏ ． ３ 個"
 

@@ -1,6 +1,7 @@
 """BLEU, chrF and RIBES, on words cut the way that the language or the user asks."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,14 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from dstrain.corpus.lines import read_lines
 from dstrain.errors import UserError
 from dstrain.evaluation import bootstrap, wat
+from dstrain.evaluation.inputs import read_hypotheses, read_references
 from dstrain.evaluation.ribes import sentence_ribes
 from dstrain.evaluation.segmenter import segment
 from dstrain.files import Paths, as_list
-from dstrain.languages import base_language, check_language, is_unspaced
+from dstrain.languages import check_language, find_language
 
-_BY_LANGUAGE = {"ja": "ja-mecab", "zh": "zh"} | dict.fromkeys(["th", "lo", "km", "my"], "char")
 # The others that sacrebleu knows would download a model.
 TOKENIZERS = ("13a", "ja-mecab", "zh", "char", "intl", "none")
 
@@ -27,12 +27,17 @@ logging.getLogger("sacrebleu").setLevel(logging.ERROR)
 
 def bleu_metric(language: str, tokenizer: str | None = None) -> BLEU:
     # Left to itself, sacrebleu takes 13a for `ja-JP`, which scores a perfect sentence 0.
-    return BLEU(tokenize=tokenizer or _BY_LANGUAGE.get(base_language(language), "13a"), force=True)
+    return BLEU(tokenize=tokenizer or find_language(language).bleu_tokenizer, force=True)
 
 
 def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str], language: str) -> float:
     assert len(hypotheses) == len(references), "sacrebleu would silently truncate"
-    return float(bleu_metric(language).corpus_score(hypotheses, [references]).score)
+    bleu = bleu_metric(language)
+    return float(bleu.corpus_score(_composed(hypotheses), [_composed(references)]).score)
+
+
+def _composed(lines: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", line) for line in lines]
 
 
 @dataclass(frozen=True)
@@ -52,24 +57,36 @@ class Scorer:
             wat.check_language(self.language)
 
     def score(
-        self, systems: Sequence[Sequence[str]], references: Sequence[str]
+        self, systems: Sequence[Sequence[str]], *references: Sequence[str]
     ) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
         """Each system's scores, and its BLEU counts by sentence."""
         tokenizing = bleu_metric(self.language, "none" if self.segmenter else self.tokenizer)
         name = self.segmenter or tokenizing.tokenizer_signature
-        suffix = "|norm:wat" * self.wat
         # WAT's multi-bleu.perl does not smooth.
         bleu = BLEU(tokenize="none", force=True, smooth_method="none" if self.wat else "exp")
         chrf, results, tables = CHRF(), [], []
-        references, reference_words = self._normalised_and_cut(references, tokenizing)
+        texts, cut = zip(
+            *(self._normalised_and_cut(x, tokenizing) for x in references), strict=True
+        )
+        # A blank is a missing reference. Counted as one, its length would waive brevity's penalty.
+        wanted = [list(filter(None, words)) or [""] for words in zip(*cut, strict=True)]
+        is_ragged = any(len(words) < len(references) for words in wanted if any(words))
+        count = "var" if is_ragged else len(references)
+
+        def signed(metric: BLEU | CHRF) -> str:
+            settings = str(metric.get_signature()).partition("|")[2]
+            return f"nrefs:{count}|{settings}" + "|norm:wat" * self.wat
+
         for lines in systems:
             lines, words = self._normalised_and_cut(lines, tokenizing)
-            pairs = list(zip(words, reference_words, strict=True))
-            each = [bleu.sentence_score(ours, [theirs]) for ours, theirs in pairs]
+            pairs = list(zip(words, wanted, strict=True))
+            each = [bleu.sentence_score(ours, theirs) for ours, theirs in pairs]
             table = np.array([[*one.counts, *one.totals, one.sys_len, one.ref_len] for one in each])
             sums = table.sum(0).tolist()
             ribes = [
-                sentence_ribes(ours.split(), theirs.split()) for ours, theirs in pairs if theirs
+                max(sentence_ribes(ours.split(), one.split()) for one in theirs)
+                for ours, theirs in pairs
+                if any(theirs)
             ]
             tables.append(table)
             results.append(
@@ -77,12 +94,11 @@ class Scorer:
                     "bleu": bleu.compute_bleu(
                         sums[:4], sums[4:8], sums[8], sums[9], bleu.smooth_method
                     ).score,
-                    "chrf": chrf.corpus_score(lines, [references]).score,
+                    "chrf": chrf.corpus_score(lines, texts).score,
                     "ribes": fmean(ribes or [0.0]),
                     "segmenter": name,
-                    "signature": str(bleu.get_signature()).replace("tok:none", f"tok:{name}")
-                    + suffix,
-                    "chrf_signature": f"{chrf.get_signature()}{suffix}",
+                    "signature": signed(bleu).replace("tok:none", f"tok:{name}"),
+                    "chrf_signature": signed(chrf),
                 }
             )
         resampled = bootstrap.resampled_bleu([[table] for table in tables], not self.wat)
@@ -95,6 +111,7 @@ class Scorer:
     def _normalised_and_cut(
         self, lines: Sequence[str], tokenizing: BLEU
     ) -> tuple[Sequence[str], list[str]]:
+        lines = _composed(lines)
         if self.wat:
             lines = [wat.before_segmenting(line, self.language) for line in lines]
         cut = segment(self.segmenter, lines) if self.segmenter else lines
@@ -107,54 +124,22 @@ class Scorer:
 def score(
     hypotheses: Paths,
     *,
-    ref: str | Path,
+    ref: Paths,
     lang: str,
     tokenizer: str | None = None,
     segmenter: str | None = None,
     wat: bool = False,
 ) -> list[dict[str, Any]]:
-    """Scores of each hypothesis file; from the second on, with a p-value against the first."""
+    """Each file's scores against all of `ref`; from the second, a p-value against the first."""
     scorer, paths = Scorer(lang, tokenizer, segmenter, wat), as_list(hypotheses)
     if not paths:
         raise UserError("Name at least one file of translations.")
-    references = _read_references(Path(ref), lang, tokenizer or segmenter)
-    systems = [_read_hypotheses(Path(path), references, ref) for path in paths]
-    results, _ = scorer.score(systems, references)
+    if not (reference_paths := list(map(Path, as_list(ref)))):
+        raise UserError("Give --ref at least one file of references.")
+    # Once the user has chosen how to cut words, the language decides nothing but for --wat.
+    references = read_references(
+        reference_paths, lang if wat or not (tokenizer or segmenter) else None
+    )
+    systems = [read_hypotheses(Path(path), references, reference_paths[0]) for path in paths]
+    results, _ = scorer.score(systems, *references)
     return [{"file": str(path)} | result for path, result in zip(paths, results, strict=True)]
-
-
-def _read_references(path: Path, language: str, tokenizer: str | None) -> list[str]:
-    lines = _without_blank_end(list(read_lines(path)), 0)
-    if not lines:
-        raise UserError(f"{path} holds no text. Give --ref the reference translations.")
-    text = "".join(lines)
-    is_cjk = sum("\u3040" <= char <= "\u9fff" for char in text) > len(text) / 2
-    if is_cjk and not is_unspaced(language) and tokenizer is None:
-        raise UserError(
-            f"{path} is Japanese or Chinese, but --lang is {language}. "
-            "Give the language of the translations, or a --tokenizer."
-        )
-    return lines
-
-
-def _read_hypotheses(path: Path, references: list[str], reference: str | Path) -> list[str]:
-    count = len(references)
-    lines = _without_blank_end(list(read_lines(path)), count)
-    if len(lines) != count:
-        raise UserError(
-            f"{path} has {len(lines)} lines but {reference} has {count}. "
-            "Each reference needs one translation."
-        )
-    for number, (line, wanted) in enumerate(zip(lines, references, strict=True), 1):
-        if line.strip() and not wanted.strip():
-            raise UserError(
-                f"{reference}, line {number}: the reference is empty, but {path} has a "
-                "translation there. Fill it in, or remove that line from every file."
-            )
-    return lines
-
-
-def _without_blank_end(lines: list[str], at_least: int) -> list[str]:
-    while len(lines) > at_least and not lines[-1].strip():
-        lines.pop()
-    return lines
