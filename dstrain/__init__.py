@@ -81,4 +81,13 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dstrain' has no attribute {name!r}")
     module, _, attribute = _HOMES[name].rpartition(".")
-    return getattr(import_module(f"dstrain.{module}"), attribute)
+    found = getattr(import_module(f"dstrain.{module}"), attribute)
+    if name != "UserError":
+        from dstrain.api import public
+
+        found = public(name, found)
+    return globals().setdefault(name, found)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

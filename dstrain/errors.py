@@ -14,6 +14,10 @@ class DamagedError(UserError):
     """A file that dstrain wrote is no longer whole."""
 
 
+class FileError(UserError, OSError):
+    """The system refused a file or a connection."""
+
+
 class UnsupportedError(UserError):
     """Sound settings that this hardware cannot run."""
 
@@ -60,6 +64,16 @@ class RanksFailed(UserError):
 
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def as_user_error(error: UserError | OSError) -> UserError:
+    if isinstance(error, UserError):
+        return error
+    problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+    remedy = "Check the path, its permissions and the free space, then try again."
+    converted = FileError(f"{problem}. {remedy}")
+    vars(converted).update(vars(error))
+    return converted
 
 
 def nearest_name_hint(name: str, known: Iterable[str]) -> str:

@@ -1,19 +1,10 @@
 """Each command's flags. Flags that are not given are left to the library's defaults."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
-from dstrain import __version__
-from dstrain.cli import commands
-from dstrain.errors import UserError, nearest_name_hint
-
-Options = dict[str, Any]
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See `{self.prog} --help`.")
+_Parser = argparse.ArgumentParser
 
 
 def _words(parser: _Parser, name: str, shipped: str) -> None:
@@ -183,8 +174,10 @@ def _score_pairs(parser: _Parser) -> None:
 
 
 def _score(parser: _Parser) -> None:
-    parser.add_argument("hypotheses", nargs="+", metavar="HYP", help="files of translations")
-    parser.add_argument("--ref", required=True, metavar="FILE")
+    add = parser.add_argument
+    add("hypotheses", nargs="*", metavar="HYP", help="files of translations")
+    purpose = "repeat it for more references, or put HYP first and list them"
+    add("--ref", required=True, nargs="+", action="append", metavar="FILE", help=purpose)
     parser.add_argument("--lang", required=True, help="the language of the translations")
     _json(parser)
     _scoring(parser)
@@ -194,7 +187,11 @@ def _evaluate(parser: _Parser) -> None:
     _models(parser)
     add = parser.add_argument
     add("--data", required=True, help="a prepared corpus")
-    add("--split", action="append", help="dev, devtest or test (default: all that it has)")
+    add(
+        "--split",
+        action="append",
+        help="dev, devtest or a test set's name (default: all that it has)",
+    )
     add("--name", help="of its folder in RUN/evaluations (default: a digest of the settings)")
     add("--send-text", action="store_true", help="send the translations to an MLflow server too")
     _json(parser)
@@ -268,7 +265,7 @@ def _plan(parser: _Parser) -> None:
     add = parser.add_argument
     add("--data", action="append", help="for a recipe: a prepared corpus")
     add("--out", metavar="DIR", help="for a study: its folder, where its data is prepared")
-    add("--devices", type=_numbers, metavar="N,N", help="default: 1,2,4,8")
+    add("--devices", metavar="N,N", help="default: 1,2,4,8")
     add("--bandwidth", type=float, metavar="GB/S", help="of an all-reduce, as `doctor` measures it")
     add("--seconds", type=float, metavar="S", help="of steps in each trial (default: 15)")
     _ds_config(parser)
@@ -276,11 +273,7 @@ def _plan(parser: _Parser) -> None:
     _corpus(parser)
 
 
-def _numbers(text: str) -> list[int]:
-    return [int(word) for word in text.split(",")]
-
-
-_COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
+COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "demo": ("run the whole pipeline on a small synthetic corpus", _demo),
     "prepare": ("turn text into a vocabulary and shuffled shards", _prepare),
     "show": ("print a prepared corpus's pairs: source TAB target", _show),
@@ -301,32 +294,3 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "doctor": ("check and measure the ranks of a job", _doctor),
     "mirror": ("copy run folders to MLflow", _mirror),
 }
-
-
-def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]:
-    # The deepspeed launcher puts this before the command; the environment says the same.
-    name, *rest = [
-        word for word in arguments if not word.startswith(("--local_rank=", "--local-rank="))
-    ] or ["--help"]
-    if name.startswith("-"):
-        overview = _Parser(
-            prog="dstrain",
-            usage="dstrain COMMAND [--help] ...",
-            description="Train, translate and score translation models with DeepSpeed.",
-            epilog="commands:\n"
-            + "\n".join(f"  {command:<13}{purpose}" for command, (purpose, _) in _COMMANDS.items()),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        overview.add_argument("--version", action="version", version=f"dstrain {__version__}")
-        overview.parse_args([name])
-    if name not in _COMMANDS:
-        raise UserError(f"Unknown command {name!r}. {nearest_name_hint(name, _COMMANDS)}")
-    purpose, add_flags = _COMMANDS[name]
-    parser = _Parser(
-        prog=f"dstrain {name}",
-        description=f"{purpose[0].upper()}{purpose[1:]}.",
-        argument_default=argparse.SUPPRESS,
-        allow_abbrev=False,
-    )
-    add_flags(parser)
-    return getattr(commands, name.replace("-", "_")), vars(parser.parse_intermixed_args(rest))

@@ -37,17 +37,7 @@ def demo(options: Options) -> None:
 def prepare(options: Options) -> None:
     from dstrain.workflows.preparation.summary import summarise
 
-    _print_lines([summarise(dstrain.prepare(**_with_mono(options)))])
-
-
-def _with_mono(options: Options) -> Options:
-    mono: dict[str, list[str]] = {}
-    for argument in options.get("mono", []):
-        language, _, path = argument.partition("=")
-        if not path:
-            raise UserError(f"--mono {argument} names no language. Write --mono LANG=PATH.")
-        mono.setdefault(language, []).append(os.path.expanduser(path))
-    return options | {"mono": mono}
+    _print_lines([summarise(dstrain.prepare(**options))])
 
 
 def show(options: Options) -> None:
@@ -71,14 +61,12 @@ def extract(options: Options) -> None:
 
 def _take_words(options: Options, example: str) -> str:
     """The name among the command's words. The rest become the option `overrides`."""
-    from dstrain.config.recipe import parse_overrides
-
     words = options.pop("words")
     names = [word for word in words if not re.match(r"[\w.-]+=", word) or os.path.isfile(word)]
     if not names:
         raise UserError(f"Name {example}, or a YAML file.")
     words.remove(names[0])
-    options["overrides"] = parse_overrides(words)
+    options["overrides"] = words
     return str(names[0])
 
 
@@ -107,7 +95,11 @@ def score_pairs(options: Options) -> None:
 
 def score(options: Options) -> None:
     as_json = options.pop("json", False)
-    results = dstrain.score(**options)
+    groups, hypotheses = options.pop("ref"), options.pop("hypotheses", [])
+    references = [path for group in groups for path in (group if hypotheses else group[:1])]
+    # In `--ref REF HYP...` the flag has taken the translations too.
+    hypotheses = hypotheses or [path for group in groups for path in group[1:]]
+    results = dstrain.score(hypotheses, ref=references, **options)
     if as_json:
         _print_json(results)
     else:
@@ -134,6 +126,7 @@ def _print_scores(named: list[tuple[str, dict[str, Any]]]) -> None:
     _print_lines(
         f"{name}: "
         + ", ".join(text.format(**scores) for key, text in parts.items() if key in scores)
+        + f" ({scores.get('also_in_train')} also in train)" * bool(scores.get("also_in_train"))
         for name, scores in named
     )
     first = named[0][1]
@@ -177,7 +170,7 @@ def mirror(options: Options) -> None:
 
 def study(options: Options) -> None:
     name = _take_words(options, "a study, such as nakazawa-tiny")
-    result = dstrain.study(name, **_with_mono(options))
+    result = dstrain.study(name, **options)
     if "table" in result:
         _print_lines([result["table"]])
     else:
@@ -213,5 +206,5 @@ def plan(options: Options) -> None:
     from dstrain.cli.plans import plan_text
 
     as_json, name = options.pop("json", False), _take_words(options, "a recipe or a study")
-    result = dstrain.plan(name, **_with_mono(options))
+    result = dstrain.plan(name, **options)
     _print_lines([json.dumps(result, indent=2) if as_json else plan_text(result)])

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from dstrain.cli.arguments import parse
+from dstrain.cli.parser import parse
 from dstrain.cluster.child import obey_parent
-from dstrain.errors import UserError
+from dstrain.errors import UserError, as_user_error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,20 +50,11 @@ def _run(arguments: Sequence[str]) -> tuple[int, bool]:
         return 128 + signal.SIGPIPE, False
     except KeyboardInterrupt:
         return 128 + signal.SIGINT, False
-    except (UserError, OSError) as error:
+    except (UserError, OSError) as caught:
+        error = as_user_error(caught)
         if result := getattr(error, "result", ""):
             print(result, flush=True)
         if not getattr(error, "is_reported_elsewhere", False):
-            print(f"dstrain: {_describe(error)}", file=sys.stderr)
-        status = getattr(error, "exit_status", UserError.exit_status)
-        return status, hasattr(error, "is_reported_elsewhere")
+            print(f"dstrain: {error}", file=sys.stderr)
+        return error.exit_status, hasattr(error, "is_reported_elsewhere")
     return 0, True
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError):
-        problem = (
-            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
-        )
-        return f"{problem}. Check the path, its permissions and the free space, then try again."
-    return str(error)

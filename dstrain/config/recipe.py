@@ -12,6 +12,9 @@ from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping
 from dstrain.errors import UserError, nearest_name_hint
 
+# A recipe or a study: a shipped name, a YAML file, or what such a file would hold.
+Described = str | Path | Mapping[str, Any]
+
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
@@ -38,8 +41,11 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    values = _read(find_file(name, "recipe", "recipes", ".yaml"), ())
+def load_recipe(name: Described, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    if isinstance(name, Mapping):
+        values = _extended(dict(name), Path("the recipe"), ())
+    else:
+        values = _read(find_file(name, "recipe", "recipes", ".yaml"), ())
     values |= _checked_keys(flatten(overrides or {}), "")
     nested: dict[str, Any] = {}
     for key, value in values.items():
@@ -62,7 +68,10 @@ def as_yaml(recipe: Recipe) -> str:
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove the cycle.")
-    content = read_mapping(path, "recipe")
+    return _extended(read_mapping(path, "recipe"), path, children)
+
+
+def _extended(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     inherited = {}
     if parent := content.pop("extends", None):
         parent_path = find_file(str(parent), "recipe", "recipes", ".yaml", path.parent)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dstrain.config.arguments import command_line
-from dstrain.config.recipe import as_yaml, flatten, load_recipe
+from dstrain.config.recipe import Described, as_yaml, flatten, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.decoding.search import Search
@@ -40,7 +40,7 @@ class Training(NamedTuple):
 class Graph:
     def __init__(
         self,
-        name: str | Path,
+        name: Described,
         corpus: Corpus,
         folder: StudyFolder,
         overrides: Mapping[str, Any],

@@ -14,7 +14,7 @@ import torch
 
 from dstrain.cluster.child import obey_parent
 from dstrain.cluster.joining import join_ranks
-from dstrain.config.recipe import load_recipe
+from dstrain.config.recipe import Described, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import shipped_names
 from dstrain.config.yaml_files import read_mapping
@@ -38,7 +38,7 @@ _MAX_DEVICES, _MAX_SECONDS = 1 << 16, 3600
 
 
 def plan(
-    recipe: str | Path,
+    recipe: Described,
     *,
     data: Paths | None = None,
     out: str | Path | None = None,
@@ -54,10 +54,7 @@ def plan(
         raise UserError(f"--devices must be from 1 to {_MAX_DEVICES}.")
     if not 0 < seconds <= _MAX_SECONDS or not (bandwidth is None or 0 < bandwidth < math.inf):
         raise UserError(f"--bandwidth must be above 0, and --seconds from 0 to {_MAX_SECONDS}.")
-    path = Path(recipe)
-    if str(recipe) in shipped_names("study_files", ".yaml") or (
-        path.is_file() and _is_study(read_mapping(path, "recipe"))
-    ):
+    if _is_study(recipe):
         if out is None or data or ds_config or devices:
             raise UserError(
                 "A study is planned with its corpus and --out, as for `dstrain study`. Its stages "
@@ -105,8 +102,12 @@ def _state_sizes(recipe: Recipe, data: Sequence[str | Path], devices: int) -> st
     )
 
 
-def _is_study(content: dict[str, Any]) -> bool:
-    return "stages" in content or content.get("extends") in shipped_names("study_files", ".yaml")
+def _is_study(given: Described) -> bool:
+    shipped = shipped_names("study_files", ".yaml")
+    if isinstance(given, Mapping):
+        return "stages" in given or given.get("extends") in shipped
+    path = Path(given)
+    return str(given) in shipped or (path.is_file() and _is_study(read_mapping(path, "recipe")))
 
 
 def _try(

@@ -1,11 +1,13 @@
 """A study file. docs/studies.md explains its keys."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from dstrain.config.recipe import Described
 from dstrain.config.schema import Settings
 from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping, validated
@@ -61,6 +63,7 @@ class Evaluation(Entry):
     iterations: int | None = None
     length_candidates: int | None = None
     length_penalty: float | None = None
+    whole_lines: bool | None = None
     precision: Literal["fp32", "bf16", "fp16"] | None = None
     tokenizer: str | None = None
     segmenter: str | None = None
@@ -100,19 +103,23 @@ class Study(Entry):
     target_bleu: float | None = None
 
 
-def load_study(name: str | Path) -> tuple[Study, Path]:
-    path = find_file(name, "study", "study_files", ".yaml")
-    return validated(Study, _read(path, ()), path), path
+def load_study(name: Described) -> tuple[Study, Path]:
+    if isinstance(name, Mapping):
+        path, content = Path("study"), dict(name)
+    else:
+        path = find_file(name, "study", "study_files", ".yaml")
+        content = read_mapping(path, "study")
+    return validated(Study, _extended(content, path, ()), path), path
 
 
-def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    content = read_mapping(path, "study")
+def _extended(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if not (parent := content.pop("extends", None)):
         return content
     parent_path = find_file(str(parent), "study", "study_files", ".yaml", path.parent).resolve()
     if parent_path in (*children, path.resolve()):
         raise UserError(f"{path} extends itself. Remove the cycle.")
-    return _merged(_read(parent_path, (*children, path.resolve())), content)
+    inherited = read_mapping(parent_path, "study")
+    return _merged(_extended(inherited, parent_path, (*children, path.resolve())), content)
 
 
 def _merged(inherited: Any, own: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dstrain.cluster.site import Site
+from dstrain.config.recipe import Described
 from dstrain.errors import UserError
 from dstrain.evaluation.segmenter import segment
 from dstrain.files import staged
@@ -22,7 +23,7 @@ from dstrain.tracking.mirror import Mirror
 
 
 def study(
-    study: str | Path,
+    study: Described,
     *,
     out: str | Path,
     slurm: str | Path | None = None,

@@ -4,13 +4,14 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from dstrain.cluster.job import as_rank, starts_ranks
 from dstrain.cluster.local import launcher_seconds, run_ranks
 from dstrain.cluster.site import Site
 from dstrain.config.arguments import command_line
-from dstrain.config.recipe import load_recipe
+from dstrain.config.recipe import Described, as_yaml, load_recipe
 from dstrain.errors import UserError
 from dstrain.files import Paths, as_list
 from dstrain.runs import RunFolder
@@ -18,7 +19,7 @@ from dstrain.variables import STARTED_AT
 
 
 def train(
-    recipe: str | Path,
+    recipe: Described,
     *,
     data: Paths,
     out: str | Path,
@@ -53,16 +54,20 @@ def train(
         raise UserError("--dry-run shows what --slurm would submit. Add --slurm, or remove it.")
     stacks = {"encoder": init or init_encoder, "decoder": init or init_decoder}
     parents = {stack: path for stack, path in stacks.items() if path}
-    fields = Path(recipe).stem, settings, corpora, out, ds_config, parents, started_at, profile
+    name: str | Path = "recipe" if isinstance(recipe, Mapping) else recipe
+    fields = Path(name).stem, settings, corpora, out, ds_config, parents, started_at, profile
     flags = {"data": corpora, "out": out, "ds_config": ds_config, "profile": profile}
     flags |= {f"init_{stack}": path for stack, path in parents.items()}
     if site:
         from dstrain.training.request import Request
         from dstrain.workflows.submit import submit_training
 
-        return submit_training(Request(*fields), recipe, flags, overrides, site, dry_run)
+        return submit_training(Request(*fields), name, flags, overrides, site, dry_run)
     if starts_ranks(nproc):
-        run_ranks(command_line("train", [recipe], flags, overrides), nproc or 1, started_at)
+        with TemporaryDirectory() as folder:
+            if isinstance(recipe, Mapping):
+                (name := Path(folder, "recipe.yaml")).write_text(as_yaml(settings), "utf-8")
+            run_ranks(command_line("train", [name], flags, overrides), nproc or 1, started_at)
         return RunFolder(out).read("summary") or {}
     with as_rank() as (ranks, signals):
         from dstrain.training.request import Request
