@@ -265,8 +265,10 @@ def test_evaluate_records_in_the_run_folder_and_in_mlflow(data, text, tmp_path, 
     client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
     (found,) = client.search_runs([client.get_experiment_by_name("evaluated").experiment_id])
     assert found.info.status == "FINISHED" and found.data.metrics["test/sentences_per_second"] > 0
-    assert found.data.metrics["test/bleu"] == by_letter["splits"]["test"]["bleu"]
-    assert "tok:sed" in found.data.tags["evaluation.test.signature"]
+    assert found.data.metrics["test/bleu"] == splits["test"]["bleu"]
+    (other,) = (key[:-5] for key in found.data.metrics if key[:5] + key[-5:] == "test-/bleu")
+    assert found.data.metrics[f"{other}/bleu"] == by_letter["splits"]["test"]["bleu"]
+    assert "tok:sed" in found.data.tags[f"evaluation.{other}.signature"]
     assert len(client.list_artifacts(found.info.run_id, f"evaluations/{folder.name}")) == 2
 
     copy = shutil.copytree(run / "model", tmp_path / "copy")

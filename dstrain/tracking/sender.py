@@ -57,6 +57,7 @@ class Sender:
         self.run = client.open_run(experiment, mlflow_id(record), path.name, path)
         tags = self.run.data.tags
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
+        self._tags = dict(tags)
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))
         self._offset, self._status = 0, self.run.info.status
         keys = ("recipe_name", "data", "engine", "hardware", "code")
@@ -100,13 +101,16 @@ class Sender:
             shares_text = client.database is not None or evaluation["sends_text"]
             for path in folder.glob("*.output.txt") if shares_text else []:
                 client.mlflow.log_artifact(self.run.info.run_id, path, f"evaluations/{folder.name}")
-            splits = flatten(evaluation["splits"])
-            prefix = "" if is_of_one_model(evaluation) else "combined/"
-            metrics = [
-                (prefix + key.replace(".", "/"), splits[key], moment, step) for key in splits
-            ]
             described = {key: evaluation[key] for key in ("data", "search", "scoring")}
-            tags = flatten(described, "evaluation.") | {_EVALUATION_TAG: moment}
-            tags |= {f"evaluation.{key}": splits[key] for key in splits if "signature" in key}
+            metrics, tags = [], flatten(described, "evaluation.") | {_EVALUATION_TAG: moment}
+            for split, scores in evaluation["splits"].items():
+                key = ("" if is_of_one_model(evaluation) else "combined/") + split.replace(".", "/")
+                basis = digest([evaluation["test_sets"][split], described | {"data": None}])[:6]
+                # A key keeps the text, search and scoring that it was first given.
+                if self._tags.setdefault(f"evaluation.{key}.basis", basis) != basis:
+                    key += f"-{basis}"
+                metrics += [(f"{key}/{name}", scores[name], moment, step) for name in scores]
+                signatures = {name: scores[name] for name in scores if "signature" in name}
+                tags |= flatten(described | signatures | {"basis": basis}, f"evaluation.{key}.")
             client.log(self.run, metrics, {}, tags)
             self._last_evaluation = moment
