@@ -87,12 +87,13 @@ def test_names_stay_text_in_every_table(reported):
 def test_other_test_sets_and_hardware_are_warned_of(runs, data, tmp_path):
     for name in ("a", "b"):
         shutil.copytree(runs / "good", tmp_path / name)
+    shutil.rmtree(tmp_path / "b" / "evaluations")
     dstrain.evaluate(tmp_path / "b", data=data, beam=1)
     record = tmp_path / "b" / "run.json"
     record.write_text(record.read_text().replace('"world_size": 1', '"world_size": 8'))
     found = dstrain.report(tmp_path)
     assert ["test sets" in found["warnings"][0], "hardware" in found["warnings"][1]] == [True] * 2
-    assert found["rows"][1]["p_value"] is None and found["rows"][1]["bleu_low"] > 0
+    assert found["rows"][1]["bleu"] is None and found["rows"][1]["test (2)/bleu_low"] > 0
 
 
 def test_the_frontier_keeps_what_nothing_cheaper_matches():

@@ -1,5 +1,6 @@
 """`dstrain evaluate`: translate and score a corpus's held-out splits, and record it all."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -13,9 +14,9 @@ from filelock import FileLock
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
-from dstrain.errors import UserError
+from dstrain.errors import UserError, nearest_name_hint
 from dstrain.evaluation.scores import Scorer
-from dstrain.files import Paths, as_list, digest, remove, staged, write_json
+from dstrain.files import Paths, as_list, digest, read_versioned, remove, staged, write_json
 from dstrain.hardware import device_name, keep_freed_memory
 from dstrain.messages import log
 from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
@@ -24,7 +25,7 @@ from dstrain.tracking.address import jobs_write_to_mlflow
 from dstrain.tracking.mirror import Mirror
 from dstrain.tracking.sender import Sender
 
-HELD_OUT = ("dev", "devtest", "test")
+_KINDS_OF_FILE = ("source.txt", "reference.txt", "output.txt", "counts.npy")
 
 
 def evaluate(
@@ -68,12 +69,14 @@ def evaluate(
         "test_sets": {each: digest(pairs[each]) for each in splits},
     }
     folder = home.evaluations / (name or digest(record))
+    _refuse_foreign(folder)
     home.evaluations.mkdir(exist_ok=True)
     keep_freed_memory()
     with FileLock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
         record["splits"] = {
             each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)
+            | {"also_in_train": corpus.overlap(each)}
             for each in splits
         }
         record |= {"data": corpus.location, "device": device_name(translator.device)}
@@ -86,13 +89,32 @@ def evaluate(
     return record
 
 
+def _refuse_foreign(folder: Path) -> None:
+    """An evaluation replaces the whole of an earlier one's folder."""
+    scores = folder / SCORES_NAME
+    splits = read_versioned(scores, FORMAT).get("splits", []) if scores.exists() else []
+    ours = {SCORES_NAME, *(f"{split}.{kind}" for split in splits for kind in _KINDS_OF_FILE)}
+    if folder.exists() and (foreign := set(os.listdir(folder)) - ours):
+        raise UserError(
+            f"{folder} holds {min(foreign)}, which dstrain did not write. Move it, or give "
+            "another --name."
+        )
+
+
 def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Translator) -> list[str]:
-    splits = asked or [name for name in HELD_OUT if name in corpus.manifest.splits]
-    if not splits:
+    held_out = corpus.manifest.held_out
+    if not held_out:
         raise UserError(f"{corpus.location} has no dev or test pairs. Prepare it with --dev.")
+    named = {name: [split] for name, split in corpus.manifest.test_sets.items()}
+    choices = {split: [split] for split in held_out}
+    choices = (
+        ({"test": list(corpus.manifest.test_sets.values())} if named else {}) | named | choices
+    )
+    if unknown := [name for name in asked if name not in choices]:
+        hint = nearest_name_hint(unknown[0], choices)
+        raise UserError(f"{corpus.location} has no dev or test split {unknown[0]!r}. {hint}")
+    splits = list(dict.fromkeys(split for name in asked for split in choices[name])) or held_out
     for name in splits:
-        if name not in HELD_OUT:
-            raise UserError(f"Choose --split from: {', '.join(HELD_OUT)}.")
         if sorted(languages := corpus.split(name).languages) != sorted(translator.languages):
             raise UserError(
                 f"{corpus.location} is {'-'.join(languages)}, but the model translates "
@@ -119,8 +141,8 @@ def _evaluate_split(
     outputs = translator.translate(sources, **asdict(search))
     seconds = time.perf_counter() - start
     for kind, lines in (("source", sources), ("reference", references), ("output", outputs)):
-        prefix.with_suffix(f".{kind}.txt").write_text("".join(f"{x}\n" for x in lines), "utf-8")
+        Path(f"{prefix}.{kind}.txt").write_text("".join(f"{x}\n" for x in lines), "utf-8")
     (scores,), (counts,) = scorer.score([outputs], references)
-    np.save(prefix.with_suffix(".counts.npy"), counts)
+    np.save(f"{prefix}.counts.npy", counts)
     speed = {"decoding_seconds": seconds, "sentences_per_second": len(sources) / seconds}
     return scores | {"sentences": len(sources)} | speed

@@ -4,18 +4,18 @@ import math
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from dstrain.errors import UserError
-from dstrain.files import Paths, as_list, staged
+from dstrain.files import Paths, as_list
 from dstrain.messages import log, printable
 from dstrain.studies import control
 from dstrain.studies.folder import StudyFolder, find_results
 from dstrain.studies.mirror import mirror
 from dstrain.studies.report import plots, tables
+from dstrain.studies.report.comparisons import find_comparisons
+from dstrain.studies.report.files import write_files
 from dstrain.studies.report.page import as_html
 from dstrain.studies.report.results import read_systems
-from dstrain.studies.report.rows import default_target, make_rows, warnings_about
+from dstrain.studies.report.rows import make_rows, warnings_about
 from dstrain.tracking.address import jobs_write_to_mlflow
 
 
@@ -53,13 +53,15 @@ def write_report(
     out = Path(out or (given[0] if len(given) == 1 else "."))
     systems = read_systems(found)
     stated = next((record.target_bleu for record in studies), None)
-    rows = make_rows(systems, target_bleu or stated or default_target(systems))
-    warnings, drawn = list(map(printable, warnings_about(systems))), plots.draw(systems, rows)
+    comparisons = find_comparisons(systems)
+    rows = make_rows(systems, comparisons, target_bleu or stated)
+    warnings = list(map(printable, warnings_about(systems, comparisons)))
+    table, drawn = tables.make_table(rows, comparisons), plots.draw(systems, rows)
     title = ", ".join(record.name for record in studies) or "Runs compared"
     texts = {
         "report.csv": tables.as_csv(rows),
-        "report.md": tables.as_markdown(rows),
-        "report.tex": tables.as_latex(rows),
+        "report.md": tables.as_markdown(table),
+        "report.tex": tables.as_latex(table),
     }
     files = {name: text.encode() for name, text in texts.items()} | {
         f"plots/{name}.{kind}": content
@@ -67,20 +69,12 @@ def write_report(
         for kind, content in plot.files.items()
     }
     # Last, so that the others are there for whoever sees it.
-    files["report.html"] = as_html(title, systems, rows, drawn, warnings).encode()
-    _write(out, files)
+    files["report.html"] = as_html(title, systems, comparisons, table, drawn, warnings).encode()
+    write_files(out, files)
     for warning in warnings:
         log.warning(warning)
     log.info("The report is %s, with CSV, Markdown and LaTeX beside it.", out / "report.html")
-    return {"rows": rows, "table": tables.as_text(rows), "warnings": warnings}
-
-
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    (folder / "plots").mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "plots" / ".lock"):
-        for name, content in files.items():
-            with staged(folder / name) as staging:
-                staging.write_bytes(content)
+    return {"rows": rows, "table": tables.as_text(table), "warnings": warnings}
 
 
 def send(folders: Paths) -> None:

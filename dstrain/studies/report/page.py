@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 
 from dstrain.corpus.lines import read_lines
+from dstrain.studies.report.comparisons import Comparison
 from dstrain.studies.report.plots import Plot
 from dstrain.studies.report.results import System
-from dstrain.studies.report.rows import Row, differing_settings
-from dstrain.studies.report.tables import caption, cells
+from dstrain.studies.report.rows import differing_settings
+from dstrain.studies.report.tables import Table
 
 _SAMPLE_SENTENCES, _SAMPLE_SYSTEMS = 8, 12
 
@@ -19,37 +20,35 @@ _SAMPLE_SENTENCES, _SAMPLE_SYSTEMS = 8, 12
 def as_html(
     title: str,
     systems: Sequence[System],
-    rows: Sequence[Row],
+    comparisons: Sequence[Comparison],
+    table: Table,
     plots: Mapping[str, Plot],
     warnings: Sequence[str],
 ) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    heading, *body = cells(rows)
     keys, settings = differing_settings(systems)
     return environment.get_template("page.html").render(
         title=title,
         warnings=warnings,
-        heading=heading,
-        rows=zip(body, (row["status"] for row in rows), strict=True),
-        caption=caption(rows),
+        heading=table.heading,
+        rows=zip(table.body, (system.status for system in systems), strict=True),
+        caption=table.caption,
         plots={plot.title: base64.b64encode(plot.files["svg"]).decode() for plot in plots.values()},
         keys=keys,
         settings=settings,
-        samples=_samples(systems),
+        samples=_samples(systems, comparisons[0]) if comparisons else [],
     )
 
 
-def _samples(systems: Sequence[System]) -> list[dict[str, Any]]:
-    """Evenly spaced sentences of the first test set, as the first systems translate them."""
-    scored = [(each.name, run) for each in systems for run in each.runs[:1] if run.scores]
-    if not scored:
-        return []
-    first = scored[0][1]
-    same = [(name, run) for name, run in scored if run.test_set == first.test_set]
-    files = [("Source", f"{first.prefix}.source"), ("Reference", f"{first.prefix}.reference")]
-    files += [(name, f"{run.prefix}.output") for name, run in same[:_SAMPLE_SYSTEMS]]
-    texts = [(name, list(read_lines(Path(f"{path}.txt")))) for name, path in files]
+def _samples(systems: Sequence[System], comparison: Comparison) -> list[dict[str, Any]]:
+    """Evenly spaced sentences of a test set, as the first systems translate them."""
+    files = [(x.title(), comparison.first.file(f"{x}.txt")) for x in ("source", "reference")]
+    files += [
+        (systems[number].name, seeds[0].file("output.txt"))
+        for number, seeds in list(comparison.members.items())[:_SAMPLE_SYSTEMS]
+    ]
+    texts = [(name, list(read_lines(path))) for name, path in files]
     count = len(texts[0][1])
     return [
         {"number": at + 1, "lines": [(name, lines[at]) for name, lines in texts]}

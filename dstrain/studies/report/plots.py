@@ -42,6 +42,8 @@ def draw(systems: Sequence[System], rows: Sequence[Row]) -> dict[str, Plot]:
     started = [number for number, system in enumerate(systems) if system.runs]
     best = sorted(started, key=lambda number: -(rows[number]["bleu"] or 0))[:MOST_SHOWN]
     shown = [systems[number] for number in sorted(best)]
+    # Only curves of one dev set compare.
+    alike = [systems[number] for number in sorted(best) if rows[number]["dev_set"] == 1]
     which = f" (the best {MOST_SHOWN})" * (len(started) > MOST_SHOWN)
     # Without a price, device-hours stand for cost.
     cost = (
@@ -50,8 +52,8 @@ def draw(systems: Sequence[System], rows: Sequence[Row]) -> dict[str, Plot]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figures = {
-            "bleu-time": (f"BLEU against time{which}", _curves(shown, "hours", "Hours")),
-            "bleu-cost": (f"BLEU against cost{which}", _curves(shown, *cost)),
+            "bleu-time": (f"BLEU against time{which}", _curves(alike, "hours", "Hours")),
+            "bleu-cost": (f"BLEU against cost{which}", _curves(alike, *cost)),
             "frontier": ("The cost-quality frontier", _frontier(rows, *cost)),
             "step-time": (f"Where a step's time goes{which}", _step_times(shown)),
         }

@@ -8,37 +8,61 @@ from typing import Any
 import numpy as np
 
 from dstrain.evaluation import bootstrap
+from dstrain.studies.report.comparisons import Comparison, dev_sets
 from dstrain.studies.report.results import Run, System
 
 Row = dict[str, Any]
+_FIGURES = ("bleu", "bleu_low", "bleu_high", "bleu_std", "p_value", "chrf", "ribes")
+_SCORE_KEYS = (*_FIGURES, "also_in_train", "search", "signature")
 
 
-def default_target(systems: Sequence[System]) -> float | None:
-    """The dev BLEU that every seed of the first system reached."""
-    best = [
-        max((line["dev_bleu"] for line in run.validations), default=0) for run in systems[0].runs
-    ]
-    return min(best, default=0) or None
-
-
-def make_rows(systems: Sequence[System], target: float | None) -> list[Row]:
-    rows = [_row(system, target) for system in systems]
-    groups = defaultdict(list)
+def make_rows(
+    systems: Sequence[System], comparisons: Sequence[Comparison], target: float | None
+) -> list[Row]:
+    """The plain score columns are the first comparison's. Each also has columns `NAME/...`."""
+    dev_set = dev_sets([run for system in systems for run in system.runs])
+    firsts = next((each.runs for each in systems if any(x in dev_set for x in each.runs)), [])
+    # By default, the dev BLEU that every seed of the first system reached.
+    best = (max((line["dev_bleu"] for line in run.validations), default=0) for run in firsts)
+    target = target or min(best, default=0) or None
+    columns = {each.name: _scores(each) for each in comparisons}
+    rows = []
     for number, system in enumerate(systems):
-        if scored := [run for run in system.runs if run.scores]:
-            groups[scored[0].test_set, scored[0].scores["signature"]].append((number, scored))
-    for (_, signature), members in groups.items():
-        tables = [[np.load(f"{run.prefix}.counts.npy") for run in runs] for _, runs in members]
-        resampled = bootstrap.resampled_bleu(tables, "smooth:none" not in signature)
-        for (number, _), scores in zip(members, resampled, strict=True):
-            rows[number]["bleu_low"], rows[number]["bleu_high"] = bootstrap.interval(scores)
-            # Only scores on the first system's test set can be tested against it.
-            if number and members[0][0] == 0:
-                rows[number]["p_value"] = bootstrap.p_value(scores, resampled[0])
+        row = _row(system, target, dev_set)
+        if comparisons and (scores := columns[comparisons[0].name].get(number)):
+            row |= scores | {"split": comparisons[0].name}
+        elif not comparisons and row["dev_set"] == 1:
+            bleus = [run.dev_bleu for run in system.runs if run.dev_bleu is not None]
+            row |= {"bleu": row["dev_bleu"], "bleu_std": _spread(bleus), "split": "validation"}
+        for name, column in columns.items():
+            row |= {f"{name}/{key}": column.get(number, {}).get(key) for key in _SCORE_KEYS}
+        rows.append(row)
     return rows
 
 
-def _row(system: System, target: float | None) -> Row:
+def _spread(bleus: list[float]) -> float | None:
+    return stdev(bleus) if len(bleus) > 1 else None
+
+
+def _scores(comparison: Comparison) -> dict[int, Row]:
+    members, signature = comparison.members, comparison.first.figures["signature"]
+    tables = [[np.load(score.file("counts.npy")) for score in each] for each in members.values()]
+    resampled = bootstrap.resampled_bleu(tables, "smooth:none" not in signature)
+    rows = {}
+    for (number, seeds), bleus in zip(members.items(), resampled, strict=True):
+        row: Row = {key: fmean(x.figures[key] for x in seeds) for key in ("bleu", "chrf", "ribes")}
+        row["bleu_low"], row["bleu_high"] = bootstrap.interval(bleus)
+        rows[number] = row | {
+            "bleu_std": _spread([score.figures["bleu"] for score in seeds]),
+            "p_value": bootstrap.p_value(bleus, resampled[0]) if number and 0 in members else None,
+            "also_in_train": max(score.also_in_train for score in seeds),
+            "search": "; ".join(dict.fromkeys(score.search for score in seeds)),
+            "signature": signature,
+        }
+    return rows
+
+
+def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
     # A seed that has not got to its scores would only blur the means of those that have.
     runs = [run for run in system.runs if run.scores] or system.runs
 
@@ -49,18 +73,11 @@ def _row(system: System, target: float | None) -> Row:
     def total(name: str) -> float | None:
         return mean(lambda run: run.usage.get(name, 0) + run.inherited(name))
 
-    bleus = [bleu for run in runs if (bleu := _bleu(run)) is not None]
     return {
         "system": system.name,
         "status": system.status,
         "seeds": len(runs),
-        "bleu": mean(_bleu),
-        "bleu_low": None,
-        "bleu_high": None,
-        "bleu_std": stdev(bleus) if len(bleus) > 1 else None,
-        "p_value": None,
-        "chrf": mean(lambda run: run.scores.get("chrf")),
-        "ribes": mean(lambda run: run.scores.get("ribes")),
+        **dict.fromkeys(_FIGURES),
         "tokens_per_second": mean(lambda run: run.rates.get("tokens_per_second")),
         "peak_memory_gb": mean(lambda run: run.rates.get("peak_memory_gb")),
         "pretraining_hours": mean(lambda run: run.inherited("hours")),
@@ -68,20 +85,19 @@ def _row(system: System, target: float | None) -> Row:
         "device_hours": total("device_hours"),
         "cost": total("cost"),
         "target_bleu": target,
-        "hours_to_target": mean(lambda run: _hours_to(run, target)),
+        "hours_to_target": mean(
+            lambda run: _hours_to(run, target) if dev_set.get(run) == 1 else None
+        ),
         "paper_bleu": system.paper_bleu,
-        "split": (runs[0].split or "validation") if bleus else None,
-        "signature": runs[0].scores.get("signature") if runs else None,
+        "split": None,
+        "signature": None,
         "hardware": runs[0].hardware if runs else None,
         "note": system.note,
+        "dev_bleu": mean(lambda run: run.dev_bleu),
+        "dev_set": dev_set.get(runs[0]) if runs else None,
+        "also_in_train": None,
+        "search": None,
     }
-
-
-def _bleu(run: Run) -> float | None:
-    """Without an evaluation, the best that training saw on the dev set."""
-    seen = max((line["dev_bleu"] for line in run.validations), default=None)
-    bleu: float | None = run.scores.get("bleu", run.summary.get("dev_bleu", seen))
-    return bleu
 
 
 def _hours_to(run: Run, target: float | None) -> float | None:
@@ -89,32 +105,29 @@ def _hours_to(run: Run, target: float | None) -> float | None:
     return next((hours + run.inherited("hours") for hours in reached), None)
 
 
-def warnings_about(systems: Sequence[System]) -> list[str]:
-    def test_set(run: Run) -> str | None:
-        if run.scores:
-            return f"{run.split} set {run.test_set[:6]}"
-        dev = run.record["data"]["fingerprints"].get("data dev", "")[:6]
-        return f"validation on dev set {dev}" if run.summary and run.validations else None
-
-    warnings = []
-    for what, trait in (
-        ("test sets, so their scores", test_set),
-        ("scoring, so their scores", lambda run: run.scores.get("signature")),
-        ("hardware, so their speeds and hours", lambda run: run.hardware),
-    ):
-        groups = defaultdict(list)
-        for system in systems:
-            for value in dict.fromkeys(filter(None, map(trait, system.runs))):
-                groups[value].append(system.name)
-        if len(groups) > 1:
-            listing = "; ".join(f"{value} ({_some(names)})" for value, names in groups.items())
-            warnings.append(f"The runs used different {what} do not compare: {listing[:600]}.")
+def warnings_about(systems: Sequence[System], comparisons: Sequence[Comparison]) -> list[str]:
+    warnings, groups = [], defaultdict(list)
+    scored = {number for each in comparisons for number in each.members}
+    if apart := [systems[x].name for x in sorted(scored) if x not in comparisons[0].members]:
+        warnings.append(
+            f"Scored only on other test sets, or with another search or scoring: {some(apart)}. "
+            "Evaluate all runs alike to compare them."
+        )
+    for system in systems:
+        for hardware in dict.fromkeys(run.hardware for run in system.runs):
+            groups[hardware].append(system.name)
+    if len(groups) > 1:
+        listing = "; ".join(f"{value} ({some(names)})" for value, names in groups.items())
+        warnings.append(
+            "The runs used different hardware, so their speeds and hours do not compare: "
+            f"{listing[:600]}."
+        )
     if unfinished := [system.name for system in systems if system.status != "finished"]:
-        warnings.append(f"Not finished: {_some(unfinished)}.")
+        warnings.append(f"Not finished: {some(unfinished)}.")
     return warnings
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
