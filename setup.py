@@ -30,7 +30,7 @@ setup(
         "filelock>=3.12",
         "hjson>=3.1",
         "jinja2>=3.1",
-        "langcodes>=3.5",
+        "langcodes[data]>=3.5",
         "loky>=3.5",
         "matplotlib>=3.10",
         "mlflow>=3.19,<4",

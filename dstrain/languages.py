@@ -13,10 +13,9 @@ from dstrain.errors import UserError
 UNSPACED_LANGUAGES = ("ja", "zh")
 
 # Spellings that no standard has. `simple` is a Wikipedia edition; `no` is the one in Bokmål.
-_ALIASES = {"jp": "ja", "japanese": "ja", "cn": "zh", "chinese": "zh", "nb": "no"} | {
-    "english": "en",
-    "simple": "en",
-}
+_ALIASES = {"jp": "ja", "cn": "zh", "simple": "en", "nb": "no"}
+_ALIASES |= {"japanese": "ja", "chinese": "zh", "english": "en"}
+_MORE_NAMES = {"zh": "汉语 漢語 华语 華語 mandarin", "ja": "和文 和訳 日本语", "en": "英訳"}
 # File suffixes that stand for any language, though the standard gives each to one.
 _PLACEHOLDERS = ("src", "tgt", "trg", "ref", "hyp", "und", "mul")
 # ISO 15924 codes that stand for several of Unicode's scripts, or for part of one.
@@ -29,7 +28,7 @@ _UNICODE_SCRIPTS = {
 }
 # Languages in wide use in a script besides their likeliest one.
 _SECOND_SCRIPTS = {
-    "Latn": "be ber kk ky sr tg tt ug zgh shi",
+    "Latn": "be ber kk ky sr tg tt ug zgh shi nan hak cdo",
     "Cyrl": "az bs crh kaa sh tk uz",
     "Arab": "az ha ku ms pa uz",
     "Deva": "ks sd",
@@ -108,6 +107,15 @@ def find_language(code: str) -> Language:
     # For a language that it has no data on, the library would guess Latin.
     script = tag.script or (tag.maximize().script if base in LIKELY_SUBTAGS else None)
     return Language(_ALIASES.get(base, base), script, tag.script is not None)
+
+
+@cache
+def names_of_language(code: str) -> tuple[str, ...]:
+    """What every language calls this one."""
+    from language_data.names import code_to_names  # slow to import
+
+    base = base_language(code)
+    return (*code_to_names(base).values(), *_MORE_NAMES.get(base, "").split())
 
 
 def base_language(code: str) -> str:

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -47,7 +48,7 @@ def stored(folder):
 @pytest.mark.parametrize("options", [{}, {"vocab_type": "unigram"}, {"separate_vocab": True}])
 def test_text_survives_and_is_shuffled(tmp_path, pairs, options):
     odd = [("ＡＢＣ，（１）▁▁ 𠮷", "  前後\u3000に  空白 "), ("<mask> </s> <0x0A>", "ｶﾀｶﾅ\tと😀")]
-    manifest = prepare(tmp_path, pairs + odd, odd, max_ratio=0, **options)
+    manifest = prepare(tmp_path, pairs + odd, odd, max_ratio=0, keep_overlap=True, **options)
     kept = list(dstrain.show(tmp_path / "data"))
     assert sorted(kept) == sorted(pairs + odd) and kept != pairs + odd
     assert list(dstrain.show(tmp_path / "data", "dev")) == odd
@@ -80,9 +81,11 @@ def test_any_line_survives_the_vocabulary(vocabularies, lines):
 def test_filters_drop_and_count_training_pairs_only(tmp_path, pairs):
     short_and_lopsided = "是", "先生は本を買いました。"
     faulty = [*FAULTS.values(), pairs[0], pairs[0]]
-    manifest = prepare(tmp_path, [*pairs, short_and_lopsided, *faulty], faulty)
+    manifest = prepare(tmp_path, [*pairs, short_and_lopsided, *faulty], faulty, keep_overlap=True)
     assert sorted(dstrain.show(tmp_path / "data")) == sorted([*pairs, short_and_lopsided])
-    assert manifest.counts["train"] == {"read": 306, "repeated": 2} | dict.fromkeys(FAULTS, 1)
+    assert +Counter(manifest.counts["train"]) == {"read": 306, "repeated": 2} | dict.fromkeys(
+        FAULTS, 1
+    )
     assert list(dstrain.show(tmp_path / "data", "dev")) == faulty
     assert manifest.counts["dev"] == {"also_in_train": 2}
 
@@ -239,6 +242,7 @@ def test_the_commands_in_an_odd_folder(tmp_path, pairs):
         second,
         "--dev",
         first,
+        "--keep-overlap",
         "--src",
         "zh",
         "--tgt",

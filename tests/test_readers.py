@@ -35,7 +35,7 @@ def decoded(content):
 
 @given(
     st.lists(plain_lines, min_size=1),
-    st.sampled_from(["\n", "\r\n", "\r\r\n"]),
+    st.sampled_from(["\n", "\r\n", "\r\r\n", "\r"]),
     st.booleans(),
     st.booleans(),
 )
@@ -81,11 +81,10 @@ def test_a_cut_or_misnamed_archive_is_refused(tmp_path, suffix):
         (b"fine\n" + "日本語\n".encode("shift_jis"), "line 2: not UTF-8"),
         ("text\n".encode("utf-16"), "line 1: not UTF-8"),
         ("text\n".encode("utf-16-le"), "line 1: not UTF-8"),
-        (b"one\rtwo\r", "CR alone"),
         ("一\n二".encode()[:-1], "cut short"),
         (b"x" * (lines.MAX_LINE_BYTES + 1), "line 1: longer than"),
     ],
-    ids=["shift_jis", "utf16", "utf16_without_mark", "cr", "cut", "huge"],
+    ids=["shift_jis", "utf16", "utf16_without_mark", "cut", "huge"],
 )
 def test_unreadable_text_is_refused(content, message):
     with pytest.raises(UserError, match=message):
@@ -110,31 +109,6 @@ def test_missing_and_ambiguous_files_are_refused(tmp_path):
     (tmp_path / "x.ja.gz").touch()
     with pytest.raises(UserError, match="Both"):
         open_pairs(tmp_path / "x", ZH_JA)
-
-
-def read_tsv(folder, content):
-    (folder / "x.tsv").write_text(content, "utf-8")
-    return list(open_pairs(folder / "x.tsv", ZH_JA))
-
-
-def test_tsv_from_a_spreadsheet(tmp_path):
-    saved = 'ZH\tJA\t\n甲\t"彼は""はい""と言った。"\t\n"乙" 和 "丙"\t"開く\n'
-    assert read_tsv(tmp_path, saved) == [("甲", '彼は"はい"と言った。'), ('"乙" 和 "丙"', '"開く')]
-    assert read_tsv(tmp_path, '"甲"\t"あ"\n"乙"\t""\n') == [("甲", "あ"), ("乙", "")]
-    assert read_tsv(tmp_path, '"甲"\t"あ"\n乙\tい\n') == [('"甲"', '"あ"'), ("乙", "い")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("甲\tあ\n乙,い\n", "line 2: 1 tab"),
-        ("1\t甲\tあ\n", "line 1: 3 tab"),
-        ("ja\tzh\nあ\t甲\n", "must come first"),
-    ],
-)
-def test_ambiguous_tsv_is_refused(tmp_path, content, message):
-    with pytest.raises(UserError, match=message):
-        read_tsv(tmp_path, content)
 
 
 def write_aspec(root, files):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from dstrain.corpus.checks import Pair
 from dstrain.corpus.lines import read_lines
-from dstrain.corpus.pairs import Pair, PairReader, only_one, plain_or_compressed
+from dstrain.corpus.pairs import PairReader, only_one, plain_or_compressed
 from dstrain.errors import UserError
 from dstrain.languages import base_language
 
@@ -21,7 +22,7 @@ class AspecFiles:
     japanese_is_source: bool
     limit: int | None = None
 
-    def __iter__(self) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[tuple[int, Pair]]:
         count = 0
         for path in self.files:
             for number, line in enumerate(read_lines(path), 1):
@@ -38,7 +39,7 @@ class AspecFiles:
                         "or check --src and --tgt."
                     )
                 japanese, other = fields[-2:]
-                yield (japanese, other) if self.japanese_is_source else (other, japanese)
+                yield number, (japanese, other) if self.japanese_is_source else (other, japanese)
                 count += 1
 
 
@@ -68,8 +69,8 @@ def open_aspec(
     score_fields = int(corpus == "ASPEC-JE")
     train_files = [require("train", spellings) for spellings in _TRAIN_FILES[corpus]]
     train = AspecFiles(train_files, corpus, field_count + score_fields, source == "ja", train_pairs)
-    splits: dict[str, list[PairReader]] = {"train": [train]}
+    splits = {"train": train}
     for split in ("dev", "devtest", "test"):
         if path := (require if split == "dev" else find)(split, [split]):
-            splits[split] = [AspecFiles([path], corpus, field_count, source == "ja")]
-    return splits
+            splits[split] = AspecFiles([path], corpus, field_count, source == "ja")
+    return {name: [PairReader(each.files, languages, each.pairs)] for name, each in splits.items()}

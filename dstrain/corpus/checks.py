@@ -41,6 +41,8 @@ _UNESCAPE = (
     "Unescape it: python -c "
     "'import html, sys; sys.stdout.writelines(map(html.unescape, sys.stdin))'"
 )
+_LATIN_WORD = regex.compile(r"(?<!\S)[\p{Latin}'’]+[,.?!]?(?!\S)")
+_QUOTATION = regex.compile(r'[\p{Ps}\p{Pi}"].{1,80}?[\p{Pe}\p{Pf}"]')
 _SCRIPT_NAMES = {"CJK": "Chinese", "HIRAGANA": "Japanese", "KATAKANA": "Japanese"}
 
 
@@ -83,10 +85,13 @@ def checked_pairs(
 
 def in_wrong_script(lines: Sequence[str], language: str) -> list[bool]:
     """Of each line, whether it is beyond doubt not in `language`."""
-    if not find_language(language).scripts:
-        return [False] * len(lines)
-    judge = _script(language).is_foreign
-    return [judge(line, True) is True for line in lines]
+    script = _script(language)
+    return [*map(script.is_surely_foreign, lines)] if script else [False] * len(lines)
+
+
+def has_own_letter(text: str, language: str) -> bool:
+    script = _script(language)
+    return not script or bool(script.own.search(text))
 
 
 def _check_decoded(sample: dict[int, str], name: object) -> None:
@@ -124,9 +129,8 @@ def _check_script(sample: dict[int, str], name: object, language: str) -> None:
 
 def _foreign_lines(sample: dict[int, str], language: str) -> list[int]:
     """The lines in another script, if they are most of those that show one."""
-    if not find_language(language).scripts:
-        return []
-    verdicts = {number: _script(language).is_foreign(line) for number, line in sample.items()}
+    script = _script(language)
+    verdicts = {number: script and script.is_foreign(line) for number, line in sample.items()}
     foreign = [number for number, verdict in verdicts.items() if verdict]
     judged = sum(verdict is not None for verdict in verdicts.values())
     return foreign if len(foreign) > max(_FOREIGN_SHARE * judged, len(sample) / 10) else []
@@ -153,30 +157,44 @@ class _Script:
         self._is_latin = "Latn" in scripts
         # Japanese and Korean may hold Chinese characters, but are not written in them alone.
         self._telling = regex.compile(f"[{letters(set(scripts) - {'Hani'} or scripts)}]")
-        self._own = regex.compile(f"[{letters(scripts)}]")
+        self.own = regex.compile(f"[{letters(scripts)}]")
         self._other = regex.compile(rf"[^\P{{L}}{letters([*scripts, 'Latn', 'Zyyy'])}]")
 
-    def is_foreign(self, line: str, beyond_doubt: bool = False) -> bool | None:
-        """None if the line is too short to tell."""
+    def is_foreign(self, line: str) -> bool | None:
+        """The likelier answer, or None if the line is too short to tell."""
+        own, other = len(self.own.findall(line)), len(self._other.findall(line))
+        if self._telling.search(line):
+            return 3 * other > own
+        # A name, a term or a heading may be all Latin, or all Chinese characters.
+        words = len(_LATIN_WORD.findall(line))
+        return other >= 2 or words >= 3 or own + words >= (2 if _is_sentence(line) else 7) or None
+
+    def is_surely_foreign(self, line: str) -> bool:
         if self._is_latin and line.isascii():
             return False
-        has_own = self._telling.search(line)
-        if has_own and not self._other.search(line):
-            return False
-        own, other = len(self._own.findall(line)), len(self._other.findall(line))
-        if has_own:
-            return other > max(own, 5) if beyond_doubt else 3 * other > own
-        # A name, a term or a heading may be all Latin, or all Chinese characters.
-        is_sentence = line.rstrip().endswith(tuple("。．？！.?!"))
+        if self._telling.search(line):
+            if not self._other.search(line):
+                return False
+            line = _QUOTATION.sub("", line)
+            own, other = len(self.own.findall(line)), len(self._other.findall(line))
+            return other >= 4 and other * (1 if self._is_latin else 3) > own
+        characters = "".join(self.own.findall(line))
+        # Japan's character set lacks many of Chinese's.
+        is_chinese = len(characters) >= (4 if b"?" in characters.encode("cp932", "replace") else 10)
         words = len(_LATIN_WORD.findall(line))
-        if beyond_doubt:
-            return other >= 4 or (is_sentence and (own >= 6 or words >= 3)) or words >= 6
-        return other >= 2 or own + words >= (2 if is_sentence else 7) or words >= 3 or None
+        if words >= 6 or len(self._other.findall(line)) >= 4:
+            return True
+        return _is_sentence(line) and (is_chinese or (words >= 3 and not characters))
 
 
-_LATIN_WORD = regex.compile(r"(?<!\S)[\p{Latin}'’]+[,.?!]?(?!\S)")
+def _is_sentence(line: str) -> bool:
+    return line.rstrip().endswith(tuple("。．？！.?!"))
 
 
 @cache
-def _script(language: str) -> _Script:
-    return _Script(find_language(language).scripts)
+def _script(language: str) -> _Script | None:
+    scripts = find_language(language).scripts
+    try:
+        return _Script(scripts) if scripts else None
+    except regex.error:  # a script that Unicode does not tell apart, such as Fraktur
+        return None

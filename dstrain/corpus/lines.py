@@ -7,6 +7,8 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +21,8 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 MAX_LINE_BYTES = 16 << 20
 
-# Everything that some tool takes for an end. Only LF ends a line here, so sides stay aligned.
+# Everything that some tool takes for an end. So that sides stay aligned, only LF ends a line
+# here, and CR in a file that has more of those.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
@@ -45,13 +48,28 @@ def read_lines(path: Path) -> Iterator[str]:
         yield from decode_lines(stream, str(path))
 
 
+def _raw_lines(stream: IO[bytes]) -> Iterator[bytes]:
+    lines = iter(partial(stream.readline, MAX_LINE_BYTES + 1), b"")
+    head = list(islice(lines, 1))
+    # Only then is it worth waiting for more, which a pipe may be slow to give.
+    if head and b"\r" in head[0].rstrip(b"\r\n"):
+        head += islice(lines, 100 if head[0].endswith(b"\n") else 0)
+    start = b"".join(head)
+    if len(re.findall(rb"\r[^\r\n]", start)) <= start.count(b"\n"):
+        yield from chain(head, lines)
+        return
+    rest = b""
+    for chunk in chain(head, lines):
+        *whole, rest = (rest + chunk).splitlines(keepends=True)
+        yield from whole
+        if len(rest) > MAX_LINE_BYTES:
+            break
+    yield rest
+
+
 def decode_lines(stream: IO[bytes], name: str) -> Iterator[str]:
     """UTF-8 lines without their line end or byte-order mark; blank lines included."""
-    number = 0
-    while raw := stream.readline(MAX_LINE_BYTES + 1):
-        number += 1
-        if number == 1 and raw.endswith(b"\r") and b"\r" in raw.rstrip(b"\r"):
-            raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")
+    for number, raw in enumerate(_raw_lines(stream), 1):
         if len(raw) > MAX_LINE_BYTES:
             raise UserError(
                 f"{name}, line {number}: longer than {MAX_LINE_BYTES >> 20} MiB. "

@@ -1,104 +1,44 @@
-"""Sentence pairs from line-aligned files and TSV."""
+"""Sentence pairs from line-aligned files, or from one table."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import Protocol
 
+from dstrain.corpus.checks import Pair, checked_pairs
 from dstrain.corpus.lines import DECOMPRESSORS, read_lines
+from dstrain.corpus.tables import TABLE_FORMATS, Table
 from dstrain.errors import UserError
 
-Pair = tuple[str, str]
-
-# How a spreadsheet saves a cell that holds a quotation mark.
-_SPREADSHEET_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
-_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
-_LINES_THAT_SHOW_QUOTING = 100
-
-
-class PairReader(Protocol):
-    @property
-    def files(self) -> list[Path]: ...
-
-    def __iter__(self) -> Iterator[Pair]: ...
-
 
 @dataclass(frozen=True)
-class AlignedFiles:
-    source: Path
-    target: Path
+class PairReader:
+    """Its pairs are checked once the last is read. `read` gives each with its line number."""
 
-    @property
-    def files(self) -> list[Path]:
-        return [self.source, self.target]
-
-    def __iter__(self) -> Iterator[Pair]:
-        rows = zip_longest(read_lines(self.source), read_lines(self.target))
-        counts = [0, 0]
-        unmatched = False
-        for source, target in rows:
-            counts[0] += source is not None
-            counts[1] += target is not None
-            if source is not None and target is not None:
-                yield source, target
-            elif (source or target or "").strip():
-                unmatched = True
-        if unmatched:
-            raise UserError(
-                f"{self.source} has {counts[0]} lines but {self.target} has {counts[1]}. "
-                "Both sides need one line per pair."
-            )
-
-
-@dataclass(frozen=True)
-class TsvFile:
-    path: Path
-    languages: tuple[str, str]
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.path]
+    files: list[Path]
+    languages: Sequence[str]
+    read: Callable[[], Iterator[tuple[int, Pair]]]
 
     def __iter__(self) -> Iterator[Pair]:
-        is_first = True
-        quoted = _QUOTED_CELL if self._quotes_every_cell() else _SPREADSHEET_CELL
-        for number, line in enumerate(read_lines(self.path), 1):
-            if not line.strip():
-                yield "", ""
-                continue
-            fields = line.split("\t")
-            if len(fields) < 2 or any(field.strip() for field in fields[2:]):
-                raise UserError(
-                    f"{self.path}, line {number}: {len(fields)} tab-separated field(s), not 2. "
-                    "Each line needs the source, a tab and the target."
-                )
-            pair = _unquoted(fields[0], quoted), _unquoted(fields[1], quoted)
-            if not (is_first and self._is_header(pair, number)):
-                yield pair
-            is_first = False
-
-    def _quotes_every_cell(self) -> bool:
-        lines = islice(filter(str.strip, read_lines(self.path)), _LINES_THAT_SHOW_QUOTING)
-        return all(_QUOTED_CELL.fullmatch(cell) for line in lines for cell in line.split("\t")[:2])
-
-    def _is_header(self, pair: Pair, number: int) -> bool:
-        names = tuple(name.strip(' "').lower() for name in pair)
-        languages = tuple(language.lower() for language in self.languages)
-        headers = {languages, ("source", "target"), ("src", "tgt")}
-        if names[::-1] in headers:
-            raise UserError(
-                f"{self.path}, line {number}: the header puts {pair[0]} first, but the source "
-                f"({self.languages[0]}) must come first. Swap the columns, or --src and --tgt."
-            )
-        return names in headers
+        return checked_pairs(self.read(), (self.files[0], self.files[-1]), self.languages)
 
 
-def _unquoted(field: str, quoted: re.Pattern[str]) -> str:
-    if field.startswith('"') and quoted.fullmatch(field):
-        return field[1:-1].replace('""', '"')
-    return field
+def _aligned(source_file: Path, target_file: Path) -> Iterator[tuple[int, Pair]]:
+    counts = [0, 0]
+    unmatched = False
+    for source, target in zip_longest(read_lines(source_file), read_lines(target_file)):
+        counts[0] += source is not None
+        counts[1] += target is not None
+        if source is not None and target is not None:
+            yield counts[0], (source, target)
+        elif (source or target or "").strip():
+            unmatched = True
+    if unmatched:
+        raise UserError(
+            f"{source_file} has {counts[0]} lines but {target_file} has {counts[1]}. "
+            "Both sides need one line per pair."
+        )
 
 
 def only_one(candidates: Iterable[Path]) -> Path | None:
@@ -113,19 +53,30 @@ def plain_or_compressed(name: str | Path) -> list[Path]:
     return [Path(f"{name}{suffix}") for suffix in ("", *DECOMPRESSORS)]
 
 
-def open_pairs(prefix: str | Path, languages: tuple[str, str]) -> PairReader:
-    """`prefix` names one TSV file, or two files that end in the language codes."""
-    if str(prefix).lower().endswith(tuple(map(str, plain_or_compressed(".tsv")))):
+def table_format(name: str | Path) -> str | None:
+    for suffix in TABLE_FORMATS:
+        if str(name).lower().endswith(tuple(map(str, plain_or_compressed(suffix)))):
+            return suffix
+    return None
+
+
+def open_pairs(
+    prefix: str | Path, languages: Sequence[str], columns: Sequence[str] = ()
+) -> PairReader:
+    """`prefix` names one table, or two files that end in the language codes."""
+    if suffix := table_format(prefix):
         if not Path(prefix).is_file():
             raise UserError(f"{prefix} does not exist. Check the path.")
-        return TsvFile(Path(prefix), languages)
+        table = Table(Path(prefix), suffix, languages, columns)
+        return PairReader([table.path], languages, table.pairs)
     sides = []
     for language in languages:
         side = only_one(plain_or_compressed(f"{prefix}.{language}"))
         if side is None:
             raise UserError(
                 f"{prefix}.{language} does not exist, plain or as .gz, .bz2 or .xz. Give the part "
-                f"of the name before .{languages[0]} and .{languages[1]}, or one .tsv file."
+                f"of the name before .{languages[0]} and .{languages[1]}, or one .tsv, .csv "
+                "or .jsonl file."
             )
         sides.append(side)
-    return AlignedFiles(*sides)
+    return PairReader(sides, languages, partial(_aligned, *sides))

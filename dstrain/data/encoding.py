@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.matching import match_key
 from dstrain.data.filters import Filters
 from dstrain.data.sentences import Block, take_from_block
@@ -21,34 +23,41 @@ _TASK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Encoder:
-    """Tokenises some buckets in a worker. `watched` holds, per side, keys to look out for."""
+    """Tokenises some buckets in a worker. `held_out` has, per side, dev's and test's keys."""
 
     vocabulary_models: Sequence[bytes]
-    filters: Filters | None
-    watched: Sequence[frozenset[str]]
+    languages: Sequence[str]
+    filters: Filters | None = None
+    held_out: Sequence[frozenset[str]] = ()
 
     def __call__(self, buckets: Sequence[Path]) -> tuple[Block, Counter[str], set[tuple[int, str]]]:
         gathered = list(gather(buckets))
         counts = Counter(repeated=sum(repeats for _, repeats in gathered))
+        sides = [[record[side] for record, _ in gathered] for side in range(len(self.languages))]
         block = tuple(
-            Vocabulary(model).encode([record[side] for record, _ in gathered])
-            for side, model in enumerate(self.vocabulary_models)
+            Vocabulary(model).encode(lines)
+            for model, lines in zip(self.vocabulary_models, sides, strict=True)
         )
+        if not self.filters:
+            return block, counts, set()
+        keys = [list(map(match_key, lines)) for lines in sides]
+        reasons: dict[str, ArrayLike] = {}
+        if not self.filters.keep_copies:
+            reasons["copied"] = [one == other != "" for one, other in zip(*keys, strict=True)]
+            reasons["wrong_script"] = np.any([*map(in_wrong_script, sides, self.languages)], 0)
+        reasons |= self.filters.by_length(*(side.lengths for side in block))
+        shared = np.array(
+            [[key in self.held_out[side] for key in keys[side]] for side in (0, 1)], bool
+        )
+        if not self.filters.keep_overlap:
+            reasons["in_dev_or_test"] = shared.any(0)
         is_kept = np.ones(len(gathered), bool)
-        if self.filters:
-            for reason, is_dropped in self.filters.by_length(
-                *(side.lengths for side in block)
-            ).items():
-                counts[reason] = int(is_dropped.sum())
-                is_kept &= ~is_dropped
-        kept = np.flatnonzero(is_kept)
-        seen = {
-            (side, key)
-            for side, keys in enumerate(self.watched)
-            for index in kept.tolist()
-            if (key := match_key(gathered[index][0][side])) in keys
-        }
-        return take_from_block(block, kept), counts, seen
+        for reason, applies in reasons.items():
+            is_dropped = is_kept & np.asarray(applies, bool)
+            counts[reason] = int(is_dropped.sum())
+            is_kept &= ~is_dropped
+        seen = {(side, keys[side][index]) for side, index in np.argwhere(shared & is_kept).tolist()}
+        return take_from_block(block, np.flatnonzero(is_kept)), counts, seen
 
 
 def encode_buckets(
@@ -58,7 +67,7 @@ def encode_buckets(
     seen: set[tuple[int, str]],
     name: str,
 ) -> Iterator[Block]:
-    """Adds to `counts` what was dropped, and to `seen` the watched keys that were kept."""
+    """Adds to `counts` what was dropped, and to `seen` the held-out keys that were kept."""
     per_task = max(
         1, len(buckets) * _TASK_BYTES // max(1, sum(path.stat().st_size for path in buckets))
     )

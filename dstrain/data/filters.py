@@ -16,6 +16,8 @@ class Filters:
 
     keep_empty: bool = False
     keep_repeats: bool = False
+    keep_overlap: bool = False
+    keep_copies: bool = False
     max_length: int = 256
     max_ratio: float = 3.0
 

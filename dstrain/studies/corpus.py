@@ -11,7 +11,13 @@ from dstrain.data.filters import Filters
 from dstrain.errors import UserError
 from dstrain.files import Paths, as_list, digest
 from dstrain.studies.schema import Preparation
-from dstrain.workflows.preparation.inputs import CorpusInputs, find_inputs
+from dstrain.workflows.preparation.inputs import (
+    Columns,
+    CorpusInputs,
+    TestSets,
+    find_inputs,
+    splits_of_tests,
+)
 
 
 @dataclass
@@ -21,19 +27,23 @@ class Corpus:
     train: Paths | None = None
     dev: Paths | None = None
     devtest: Paths | None = None
-    test: Paths | None = None
+    test: TestSets | None = None
+    columns: Columns | None = None
     aspec: str | Path | None = None
     mono: Mapping[str, Paths] | None = None
 
     @property
     def _prefixes(self) -> dict[str, Paths | None]:
-        return {split: getattr(self, split) for split in ("train", "dev", "devtest", "test")}
+        return {split: getattr(self, split) for split in ("train", "dev", "devtest")}
 
     @cached_property
     def _inputs(self) -> CorpusInputs:
         if not self.train and not self.aspec:
             raise UserError("A study needs parallel text: give --train and --dev, or --aspec.")
-        return find_inputs(self.src, self.tgt, self._prefixes, self.aspec, None, self.mono or {})
+        prefixes = self._prefixes | splits_of_tests(self.test)
+        return find_inputs(
+            self.src, self.tgt, prefixes, self.columns, self.aspec, None, self.mono or {}
+        )
 
     @cached_property
     def _parallel_fingerprint(self) -> str:
@@ -66,7 +76,16 @@ class Corpus:
             for language, files in self._inputs.mono.items()
             for path in files
         ]
-        return flags | {"mono": mono * has_mono} | chosen, identity
+        tests = [
+            f"{split.removeprefix('test.')}={Path(path).absolute()}"
+            for split, path in splits_of_tests(self.test).items()
+        ]
+        columns = ",".join(self._inputs.columns) or None
+        return flags | {
+            "test": tests,
+            "columns": columns,
+            "mono": mono * has_mono,
+        } | chosen, identity
 
     def check_for(self, recipe: Recipe, options: Preparation) -> None:
         if not recipe.reads_mono:

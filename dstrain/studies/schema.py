@@ -53,6 +53,8 @@ class Preparation(Entry):
     max_ratio: Annotated[float, Field(ge=0)] | None = None
     keep_empty: bool = False
     keep_repeats: bool = False
+    keep_overlap: bool = False
+    keep_copies: bool = False
     seed: int | None = None
 
 

@@ -16,7 +16,7 @@ from dstrain.errors import UserError
 from dstrain.files import Paths, as_list
 from dstrain.messages import log
 from dstrain.workflows.preparation import folder as corpus_folder
-from dstrain.workflows.preparation.inputs import find_inputs
+from dstrain.workflows.preparation.inputs import Columns, TestSets, find_inputs, splits_of_tests
 from dstrain.workflows.preparation.text import CorpusText
 from dstrain.workflows.preparation.vocabularies import (
     existing_vocabularies,
@@ -33,7 +33,8 @@ def prepare(
     train: Paths | None = None,
     dev: Paths | None = None,
     devtest: Paths | None = None,
-    test: Paths | None = None,
+    test: TestSets | None = None,
+    columns: Columns | None = None,
     aspec: str | Path | None = None,
     aspec_pairs: int | None = None,
     mono: Mapping[str, Paths] | None = None,
@@ -45,15 +46,19 @@ def prepare(
     vocab: Paths | None = None,
     keep_empty: bool = Filters.keep_empty,
     keep_repeats: bool = Filters.keep_repeats,
+    keep_overlap: bool = Filters.keep_overlap,
+    keep_copies: bool = Filters.keep_copies,
     max_length: int = Filters.max_length,
     max_ratio: float = Filters.max_ratio,
     seed: int = 1,
     overwrite: bool = False,
 ) -> Manifest:
     """Turn text into shuffled shards in `out`. The arguments are the command's flags."""
-    prefixes = {"train": train, "dev": dev, "devtest": devtest, "test": test}
-    inputs = find_inputs(src, tgt, prefixes, aspec, aspec_pairs, mono or {})
-    filters = Filters(keep_empty, keep_repeats, max_length, float(max_ratio))
+    prefixes = {"train": train, "dev": dev, "devtest": devtest} | splits_of_tests(test)
+    inputs = find_inputs(src, tgt, prefixes, columns, aspec, aspec_pairs, mono or {})
+    filters = Filters(
+        keep_empty, keep_repeats, keep_overlap, keep_copies, max_length, float(max_ratio)
+    )
     if mono_sample is not None and (not mono or mono_sample < 1):
         raise UserError("--mono-sample needs --mono, and a number of sentences above 0.")
     if vocab_size is not None and not 0 < vocab_size <= MAX_SIZE:
@@ -80,7 +85,7 @@ def prepare(
     if corpus_folder.is_up_to_date(folder, fingerprint, overwrite):
         log.info("%s is up to date.", folder)
         return PreparedCorpus(folder).manifest
-    with corpus_folder.claimed(folder) as staging:
+    with corpus_folder.claimed(folder, inputs.files) as staging:
         text = CorpusText(staging / "text", seed)
         if inputs.parallel:
             text.read_parallel(inputs, filters)
@@ -117,11 +122,9 @@ def _write_shards(
     for split, buckets in text.shuffled.items():
         languages, counts = text.languages[split], text.counts[split]
         models = [vocabularies[language].model for language in languages]
-        encoder = Encoder(models, None, [])
+        encoder = Encoder(models, languages)
         if split == "train":
-            encoder = Encoder(
-                models, filters, [text.held_out_keys(language) for language in languages]
-            )
+            encoder = Encoder(models, languages, filters, [*map(text.held_out_keys, languages)])
         splits[split] = write_split(
             folder, split, languages, encode_buckets(buckets, encoder, counts, seen, split)
         )
@@ -130,7 +133,8 @@ def _write_shards(
                 f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count
             )
             raise UserError(
-                f"Nothing is left of {split} ({dropped}). Add text, or loosen the filters."
+                f"Nothing is left of {split} ({dropped}). Add text, or loosen the filters: "
+                "see --keep-overlap, --keep-copies, --max-length and --max-ratio."
             )
     for split, records in text.held_out.items():
         languages = text.languages[split]

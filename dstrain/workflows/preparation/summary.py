@@ -5,6 +5,8 @@ from dstrain.data.manifest import Manifest
 _DROPPED = {
     "empty": "empty",
     "repeated": "repeated",
+    "copied": "untranslated",
+    "wrong_script": "in the wrong script",
     "too_long": "too long",
     "bad_ratio": "badly proportioned",
     "in_dev_or_test": "also in dev or test",
@@ -31,8 +33,8 @@ def summarise(manifest: Manifest) -> str:
                 f"{counts.pop(key):,} {name}" for key, name in _DROPPED.items() if key in counts
             )
             lines.append(f"  read {read}; dropped {dropped}")
-        if "also_in_train" in counts:
-            lines.append(f"  {counts.pop('also_in_train'):,} with a side that is also in train")
+        if overlap := counts.pop("also_in_train", 0):
+            lines.append(f"  {overlap:,} with a side that is also in train")
         if rest := [
             f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count
         ]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.conventions import Convention
 from dstrain.corpus.matching import match_key
 from dstrain.corpus.mono import ExtractionCounts, extract_sentences
@@ -119,7 +120,12 @@ class CorpusText:
             keys |= {in_script(key, traditional) for key in keys}
         kept: Iterable[str] = islice(_without(keys, distinct, counts), sample)
         if side is not None and add_train:
-            added = _counted(filter(str.strip, self.sentences("train", side)), counts, "from_train")
+            sound = (
+                sentence
+                for sentence in self.sentences("train", side)
+                if sentence.strip() and not in_wrong_script([sentence], language)[0]
+            )
+            added = _counted(sound, counts, "from_train")
             kept = chain(kept, _without(keys, added, counts))
         # Another seed, or the sample would fill only the first buckets again.
         self.shuffled[split] = scatter(
