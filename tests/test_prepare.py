@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,8 @@ from dstrain.corpus.lines import as_one_line
 from dstrain.data import encoding, shards
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.files import exclusive
+from dstrain.studies.corpus import Corpus
+from dstrain.studies.schema import Preparation
 from dstrain.workflows.preparation import folder as corpus_folder
 
 LONG = "长" * 100_000, "長" * 100_000
@@ -257,3 +260,80 @@ def test_the_commands_in_an_odd_folder(tmp_path, pairs):
     )
     assert train_tiny(folder / "data", folder / "run")["steps"] == 6
     assert len(dstrain.Translator.load(folder / "run").translate(["书"])) == 1
+
+
+def test_copies_wrong_scripts_and_overlap_are_dropped_and_counted(tmp_path, pairs):
+    *clean, dev = pairs
+    untranslated = [("今天下雨。", "今天 下雨。"), ("今天下雨。", "It is raining today.")]
+    overlapping = [(dev[0], "別の訳です。"), ("别的说法。", f"{dev[1]} ")]
+    train = clean + untranslated + overlapping
+    for name, kept in {"": [], "keep_copies": untranslated, "keep_overlap": overlapping}.items():
+        options = {name: True} if name else {}
+        counts = prepare(tmp_path / f"x{name}", train, [dev], max_ratio=0, **options).counts
+        corpus = PreparedCorpus(tmp_path / f"x{name}" / "data")
+        assert sorted(corpus.lines("train")) == sorted(clean + kept)
+        assert corpus.overlap("dev") == (name == "keep_overlap")
+        corpus.manifest.counts.clear()
+        assert corpus.overlap("dev") == (name == "keep_overlap")
+        if not name:
+            dropped = {"copied": 1, "wrong_script": 1, "in_dev_or_test": 2}
+            assert dropped.items() <= counts["train"].items()
+
+
+def test_swapped_or_encoded_text_is_refused(tmp_path, pairs):
+    with pytest.raises(dstrain.UserError, match="swapped"):
+        prepare(tmp_path, [pair[::-1] for pair in pairs])
+    with pytest.raises(dstrain.UserError, match=r"train\.ja, line 1: .*@@"):
+        prepare(tmp_path, [(zh, f"{ja[0]}@@ {ja[1:]}") for zh, ja in pairs])
+    assert not (tmp_path / "data").exists()
+
+
+def test_test_sets_are_named_and_stored_apart(tmp_path, pairs):
+    news, talks = write_pairs(tmp_path / "a=b", pairs[:2]), tmp_path / "talks.v2.tsv"
+    talks.write_text("\t".join(pairs[2]), "utf-8")
+    for test, names in [
+        ([f"news={news}", str(talks)], ["news", "test"]),
+        ([str(news), talks], ["a-b", "talks-v2"]),
+        ({"wmt.news": news, "会話": talks}, ["wmt.news", "会話"]),
+    ]:
+        sets = prepare(tmp_path, pairs, test=test, overwrite=True).test_sets
+        assert list(sets) == names
+        shown = [list(dstrain.show(tmp_path / "data", split)) for split in sets.values()]
+        assert shown == [pairs[:2], pairs[2:3]]
+        assert len(stored(tmp_path / "data")) == 5
+    for test, message in [([talks, talks], "Two test sets"), (f"../x={news}", "cannot name")]:
+        with pytest.raises(dstrain.UserError, match=message):
+            prepare(tmp_path, pairs, test=test, overwrite=True)
+
+
+def test_a_study_passes_its_test_sets_and_columns_on(tmp_path, text):
+    (tmp_path / "talks.csv").touch()
+    splits = {"train": text / "train", "dev": text / "dev"}
+    tests = [f"news={text / 'test'}", tmp_path / "talks.csv"]
+    corpus = Corpus("zh", "ja", **splits, test=tests, columns=(2, 3))
+    flags, _ = corpus.preparation(Preparation(keep_overlap=True), has_mono=False)
+    assert flags["test"] == [tests[0], f"test={tests[1]}"]
+    assert flags["columns"] == "2,3" and flags["keep_overlap"]
+
+
+@pytest.mark.parametrize(
+    ("is_corpus", "name", "options", "message"),
+    [
+        (False, "manifest.json", {}, "not a manifest"),
+        (False, ".partial/notes", {}, "not a prepared corpus"),
+        (True, "vocab.zh.model", {"separate_vocab": True}, "in the way"),
+        (True, "vocab.zh.model", {}, None),
+        (True, "test-00000.tar", {}, None),
+    ],
+)
+def test_overwrite_leaves_the_users_files(tmp_path, pairs, is_corpus, name, options, message):
+    if is_corpus:
+        prepare(tmp_path, pairs)
+    mine = tmp_path / "data" / name
+    mine.parent.mkdir(parents=True, exist_ok=True)
+    mine.write_text('{"format": 1}')
+    with pytest.raises(dstrain.UserError, match=message) if message else nullcontext():
+        prepare(tmp_path, pairs[:100], overwrite=True, **options)
+    assert mine.read_text() == '{"format": 1}'
+    if is_corpus:
+        assert len(list(dstrain.show(tmp_path / "data"))) == (300 if message else 100)
