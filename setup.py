@@ -27,7 +27,7 @@ setup(
     install_requires=[
         # Exact: dstrain/training/fragments.py reads how this version partitions weights.
         "deepspeed==0.20.4",
-        "filelock>=3.12",
+        "filelock>=4.7",
         "hjson>=3.1",
         "jinja2>=3.1",
         "langcodes[data]>=3.5",

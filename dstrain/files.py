@@ -1,19 +1,25 @@
-"""Writes that a crash or a full disk cannot leave half done, and versioned JSON."""
+"""Locks, writes that a crash or a full disk cannot leave half done, and versioned JSON."""
 
 import fcntl
 import hashlib
 import json
 import os
 import shutil
+import sys
+import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from dstrain.errors import DamagedError, UserError
+import filelock
+
+from dstrain.errors import DamagedError, RunError, UserError
 
 LOCK_NAME = ".lock"
+# Without flock, a holder that was killed on another machine is waited for this long.
+_LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 1.0
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -22,14 +28,44 @@ def as_list(paths: Paths | None) -> list[str | Path]:
     return [paths] if isinstance(paths, str | Path) else list(paths or [])
 
 
+def lock(path: Path) -> filelock.BaseFileLock:
+    """A lock that the death of its holder frees, on file systems with `flock` and without."""
+    with tempfile.TemporaryFile(dir=path.parent) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:  # ENOSYS on Lustre, 524 on Cray's DVS, ENOLCK on NFS.
+            return filelock.SoftFileLease(
+                path,
+                lease_duration=_LEASE_SECONDS,
+                heartbeat_interval=_HEARTBEAT_SECONDS,
+                on_compromise=_end_if_taken_over,
+            )
+    return filelock.FileLock(path)
+
+
+def _end_if_taken_over(loss: "filelock.LeaseCompromise") -> None:
+    """As after a long suspension: two writers would ruin each other's files."""
+    if loss.reason != "refresh-failed" and (folder := Path(loss.lock_file).parent).exists():
+        print(f"dstrain: Another job has taken over {folder}.", file=sys.stderr, flush=True)
+        os._exit(RunError.exit_status)
+
+
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Create `folder` and hold it against other jobs. The system frees it if this one dies."""
+    """Create `folder` and hold it against other jobs."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK_NAME).open("a") as lock:
+    path, heartbeats = folder / LOCK_NAME, set()
+    held = lock(path)
+
+    def holder_lives() -> bool:
+        with suppress(FileNotFoundError):
+            heartbeats.add(path.stat().st_mtime_ns)
+        return len(heartbeats) > 1 or not isinstance(held, filelock.SoftFileLease)
+
+    with ExitStack() as holding:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
+            holding.enter_context(held.acquire(2 * _LEASE_SECONDS, cancel_check=holder_lives))
+        except filelock.Timeout as error:
             raise UserError(
                 f"Another job is using {folder}. Wait for it, or give --out another folder."
             ) from error
@@ -72,9 +108,34 @@ def staged(path: Path) -> Iterator[Path]:
     try:
         yield staging
         sync(staging)
+        with suppress(FileNotFoundError):
+            staging.chmod(path.stat().st_mode)
         staging.replace(path)
     finally:
         remove(staging)
+
+
+@contextmanager
+def open_output(path: Path) -> Iterator[IO[bytes]]:
+    """A file appears only when whole. A pipe, or a file that the shell has opened, is added to."""
+    with ExitStack() as stack:
+        if path.exists() and (not path.is_file() or _is_open_for_writing(path)):
+            yield stack.enter_context(path.open("ab"))
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staging = stack.enter_context(staged(path.resolve()))
+        # Private text must not be readable while it is written either.
+        staging.touch(path.stat().st_mode | 0o600 if path.exists() else 0o666)
+        yield stack.enter_context(staging.open("wb"))
+
+
+def _is_open_for_writing(path: Path) -> bool:
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            is_written = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR)
+            if is_written and os.path.samestat(os.fstat(descriptor), path.stat()):
+                return True
+    return False
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:

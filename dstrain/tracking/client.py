@@ -7,10 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from dstrain.errors import UserError
-from dstrain.files import staged
+from dstrain.files import lock, staged
 from dstrain.tracking.address import SQLITE, database_file, tracking_uri
 from dstrain.tracking.lease import Lease
 
@@ -62,7 +60,7 @@ class Client:
         self.keep_database()
         if self.database is not None and not self.database.exists():
             # Two creators crash each other, and a killed one leaves tables that MLflow cannot open.
-            with FileLock(f"{self.database}.lock"):
+            with lock(Path(f"{self.database}.lock")):
                 if not self.database.exists():
                     with staged(self.database) as staging:
                         MlflowClient(f"{SQLITE}{staging}")
@@ -79,7 +77,7 @@ class Client:
     def open_run(self, experiment: str, identity: str, name: str, folder: Path) -> Any:
         """The MLflow run of this identity, created if need be under a lock in its `folder`."""
         self.keep_database()
-        with FileLock(folder / MLFLOW_LOCK_NAME):
+        with lock(folder / MLFLOW_LOCK_NAME):
             place = self._experiment(experiment)
             found = self.mlflow.search_runs([place], f"tags.`{_ID_TAG}` = '{identity}'")
             tags = {_ID_TAG: identity}

@@ -24,7 +24,9 @@ class Lease:
             self._link.parent.mkdir(parents=True, exist_ok=True)
             # The writers of one machine share the lease, and this lock tells the last of them.
             self._writers = Path(f"{self._link}.{self._host}.lock").open("a+")  # noqa: SIM115
-            fcntl.flock(self._writers, fcntl.LOCK_SH)
+            # Without flock none can tell, and the lease is left to run out.
+            with suppress(OSError):
+                fcntl.flock(self._writers, fcntl.LOCK_SH)
         with suppress(FileNotFoundError):
             if time.time() - self._link.lstat().st_mtime > _LEASE_SECONDS:
                 self._link.unlink()

@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from dstrain.config.recipe import flatten
-from dstrain.files import digest
+from dstrain.files import digest, lock
 from dstrain.runs import RunFolder, is_of_one_model, mlflow_id
 from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
@@ -47,7 +45,7 @@ class Sender:
         if status != self._status:
             client.set_status(self.run, status)
             self._status = status
-        with FileLock(folder.path / MLFLOW_LOCK_NAME):
+        with lock(folder.path / MLFLOW_LOCK_NAME):
             folder.write("mlflow", {"sent": mark})
 
     def _open(self, client: Client, extra_tags: Mapping[str, str]) -> None:

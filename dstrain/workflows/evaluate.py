@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError, nearest_name_hint
 from dstrain.evaluation.scores import Scorer
-from dstrain.files import Paths, as_list, digest, read_versioned, remove, staged, write_json
+from dstrain.files import Paths, as_list, digest, lock, read_versioned, remove, staged, write_json
 from dstrain.hardware import device_name, keep_freed_memory
 from dstrain.messages import log
 from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
@@ -72,7 +71,7 @@ def evaluate(
     _refuse_foreign(folder)
     home.evaluations.mkdir(exist_ok=True)
     keep_freed_memory()
-    with FileLock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
+    with lock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
         record["splits"] = {
             each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)

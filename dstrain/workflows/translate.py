@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from tqdm import tqdm
 
@@ -16,7 +16,7 @@ from dstrain.corpus.lines import decode_lines, read_lines
 from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError
-from dstrain.files import Paths, staged
+from dstrain.files import Paths, open_output
 from dstrain.hardware import keep_freed_memory
 from dstrain.messages import log
 
@@ -51,7 +51,7 @@ def translate(
         translator.trace("")
     options, done = asdict(search), 0
     with ExitStack() as stack:
-        stream = _open_output(Path(output), stack) if output else sys.stdout.buffer
+        stream = stack.enter_context(open_output(Path(output))) if output else sys.stdout.buffer
         hidden = None if output or not sys.stdout.isatty() else True
         bar = stack.enter_context(
             tqdm(desc="Translating", unit=" lines", leave=False, disable=hidden)
@@ -110,13 +110,6 @@ def _read_stdin() -> Iterator[str]:
     # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
     with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
         yield from decode_lines(stream, "stdin")
-
-
-def _open_output(path: Path, stack: ExitStack) -> IO[bytes]:
-    if path.is_file() or not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path = stack.enter_context(staged(path.resolve()))
-    return stack.enter_context(path.open("wb"))
 
 
 class _ReadAhead:

@@ -4,10 +4,8 @@ import re
 import zlib
 from pathlib import Path
 
-from filelock import FileLock
-
 from dstrain.errors import UserError
-from dstrain.files import checksum, read_versioned, staged, write_json
+from dstrain.files import checksum, lock, read_versioned, staged, write_json
 
 _FORMAT, _RECORD = 1, "plots/.report.json"
 # How a report that has no record of its checksums is known. Its plots go with its page.
@@ -24,7 +22,7 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
         # Before anything is made, so that a refusal leaves no trace.
         _replaced(folder, files)
     (folder / "plots").mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "plots" / ".lock"):
+    with lock(folder / "plots" / ".lock"):
         old = _replaced(folder, files)
         # Old and new are both noted first, so that a crash leaves no file that seems foreign.
         both = {name: [old.get(name), zlib.crc32(content)] for name, content in files.items()}
