@@ -58,12 +58,13 @@ class RunFolder:
         """Write a start's record. A copy that trains on parts from its original in MLflow."""
         earlier, identity = self.read("run"), record["id"]
         if earlier and earlier["id"] == record["id"]:
-            identity = uuid.uuid4().hex if self._is_copy(earlier) else mlflow_id(earlier)
+            identity = uuid.uuid4().hex if self.is_copy(earlier) else mlflow_id(earlier)
         self.write("run", record | {"mlflow_id": identity, "place": place_of(self.path)})
 
-    def _is_copy(self, record: dict[str, Any]) -> bool:
+    def is_copy(self, record: dict[str, Any]) -> bool:
         if "place" in record:
             return is_copy(self.path, record["place"])
+        # Copying, unlike moving, dates the record after the run's last sign of life.
         return self._file("run").stat().st_ctime > (self.read("usage") or {}).get("time", 0)
 
     def is_tracked(self) -> bool:
@@ -85,6 +86,8 @@ class RunFolder:
 
     def refuse_foreign(self) -> None:
         if self.path.exists() and not self._file("run").exists():
+            # These two come before `run.json`. Reading them refuses another's files of the name.
+            self.read("slurm"), self.read("unsupported")
             ours = {
                 LOCK_NAME,
                 staging_path(self._file("run")).name,

@@ -56,6 +56,8 @@ class Compared(BaseModel):
 class Record(BaseModel):
     format: int = FORMAT
     id: str = ""
+    # Where it was last started, by which a copy is told from its original.
+    place: dict[str, Any] = {}
     name: str
     experiment: str | None
     target_bleu: float | None

@@ -10,7 +10,7 @@ from dstrain.messages import log
 from dstrain.runs import RunFolder
 from dstrain.studies.folder import StudyFolder, find_results
 from dstrain.studies.sender import StudySender
-from dstrain.tracking.client import Client, describe_problem
+from dstrain.tracking.client import Client, DeletedExperiment, describe_problem
 from dstrain.tracking.mirror import INTERVAL_SECONDS
 from dstrain.tracking.sender import Sender
 
@@ -46,10 +46,10 @@ def _send(client: Client, folders: Paths, watch: bool) -> int:
                     sent += 1
             except Exception as error:  # A watcher outlasts any fault of MLflow or of one run.
                 message = f"Cannot send {each.path} to MLflow ({describe_problem(error)})."
-                if not watch:
+                if not watch and not isinstance(error, DeletedExperiment):
                     raise RunError(f"{message} Check MLFLOW_TRACKING_URI.") from error
                 if message not in problems:
-                    log.warning("%s dstrain keeps trying.", message)
+                    log.warning("%s%s", message, " dstrain keeps trying." * watch)
                 problems.add(message)
         if not watch:
             return sent

@@ -10,7 +10,7 @@ from dstrain.cluster.site import Site
 from dstrain.config.recipe import Described
 from dstrain.errors import UserError
 from dstrain.evaluation.segmenter import segment
-from dstrain.files import staged
+from dstrain.files import is_copy, place_of, staged
 from dstrain.messages import log
 from dstrain.studies import control, queue
 from dstrain.studies.corpus import Corpus
@@ -87,7 +87,10 @@ def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
                 f"{len(live)} jobs of this study are still in Slurm's queue. Wait for them, or "
                 "use `dstrain cancel`."
             )
+        if earlier and earlier.place and is_copy(folder.path, earlier.place):
+            earlier = None
         graph.record.id = earlier.id if earlier else uuid.uuid4().hex
+        graph.record.place = place_of(folder.path)
         folder.write(graph.record)
         (folder.path / "logs").mkdir(exist_ok=True)
         for path, text in graph.copies.items():

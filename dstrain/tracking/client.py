@@ -22,6 +22,10 @@ _MLFLOW_DEFAULTS = {
 }
 
 
+class DeletedExperiment(UserError):
+    """MLflow keeps its name taken until `mlflow gc`."""
+
+
 def describe_problem(error: Exception) -> str:
     if isinstance(error, UserError):
         return str(error)
@@ -109,8 +113,11 @@ class Client:
                 if isinstance(value, int | float)
             ],
             [Param(key, text) for key, text in texts.items() if key not in stored],
-            [RunTag(key, str(value)) for key, value in (changed | dict(tags)).items()],
+            synchronous=True,
         )
+        # Tags say what has been sent. MLflow would put them in the first of a batch's requests.
+        marks = [RunTag(key, str(value)) for key, value in (changed | dict(tags)).items()]
+        self.mlflow.log_batch(run.info.run_id, tags=marks, synchronous=True)
 
     def set_status(self, run: Any, status: str) -> None:
         self.keep_database()
@@ -134,5 +141,7 @@ class Client:
                     raise
         experiment = self.mlflow.get_experiment_by_name(name)
         if experiment.lifecycle_stage != "active":
-            self.mlflow.restore_experiment(experiment.experiment_id)
+            raise DeletedExperiment(
+                f"the experiment {name} has been deleted; restore it, or set tracking.experiment"
+            )
         return str(experiment.experiment_id)

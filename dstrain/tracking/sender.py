@@ -4,16 +4,18 @@ What has been sent is noted on the MLflow run itself, so any later sender sends 
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dstrain.config.recipe import flatten
+from dstrain.errors import UserError
 from dstrain.files import digest, lock
 from dstrain.runs import RunFolder, is_of_one_model, mlflow_id
 from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
 _SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")
-_EVALUATION_TAG = "dstrain.last_evaluation_time"
+_EVALUATION_TAG, _FOLDER_TAG = "dstrain.last_evaluation_time", "dstrain.folder"
 
 
 class Sender:
@@ -36,7 +38,8 @@ class Sender:
         if (folder.read("mlflow") or {}).get("sent") == mark:
             return
         if (start, tags) != self._start:
-            self._open(client, tags or {})
+            if not self._open(client, tags or {}):
+                return
             self._start = start, tags
         self._send_lines(client)
         self._send_evaluations(client, evaluations)
@@ -48,22 +51,29 @@ class Sender:
         with lock(folder.path / MLFLOW_LOCK_NAME):
             folder.write("mlflow", {"sent": mark})
 
-    def _open(self, client: Client, extra_tags: Mapping[str, str]) -> None:
+    def _open(self, client: Client, extra_tags: Mapping[str, str]) -> bool:
+        """False for a copy that has not trained: its original, which may have, keeps the run."""
         record, path = self.folder.read("run"), self.folder.path
         assert record is not None
         experiment = record["recipe"]["tracking"]["experiment"]
         self.run = client.open_run(experiment, mlflow_id(record), path.name, path)
         tags = self.run.data.tags
+        original = RunFolder(tags.get(_FOLDER_TAG, path))
+        with suppress(OSError, UserError):
+            theirs = not path.samefile(original.path) and original.read("run")
+            if theirs and mlflow_id(theirs) == mlflow_id(record) and self.folder.is_copy(record):
+                return False
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
         self._tags = dict(tags)
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))
         self._offset, self._status = 0, self.run.info.status
         keys = ("recipe_name", "data", "engine", "hardware", "code")
         described = {key: record[key] for key in keys} | {"init": record["parents"]["paths"]}
-        tags = {"dstrain.folder": path, **extra_tags}
+        tags = {_FOLDER_TAG: path, **extra_tags}
         if "commit" in record["code"]:
             tags["mlflow.source.git.commit"] = record["code"]["commit"]
         client.log(self.run, [], flatten(record["recipe"] | described), tags)
+        return True
 
     def _send_lines(self, client: Client) -> None:
         lines, offset = self.folder.read_metrics(self._offset)
