@@ -9,6 +9,8 @@ from dstrain.errors import UserError
 START_SECONDS = "DSTRAIN_START_SECONDS"
 # How long a job may stand still before it is ended.
 STALL_SECONDS = "DSTRAIN_STALL_SECONDS"
+# URLs of corpora with their passwords, one a line, for commands that name them without.
+DATA_URLS = "DSTRAIN_DATA_URLS"
 
 # Set by `--nproc` for its ranks.
 STORE_FILE = "DSTRAIN_STORE_FILE"

@@ -8,5 +8,7 @@
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
+unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
 
-exec srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" dstrain distil "$@"
+exec srun --kill-on-bad-exit --export=ALL --gpu-bind=none --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    dstrain distil "$@"

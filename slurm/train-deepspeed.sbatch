@@ -10,6 +10,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 trap '' USR1  # Until dstrain handles it, the warning must not kill the job.
+unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
 
 on_each_node() {
     trap '' USR1 TERM  # Either would kill the launcher, and its ranks in the middle of saving.
@@ -18,11 +19,15 @@ on_each_node() {
     scontrol show hostnames | sed "s/$/ slots=$RANKS/" >"$hosts"
     deepspeed --no_ssh --hostfile "$hosts" --node_rank "$SLURM_NODEID" \
         --master_addr "$(scontrol show hostnames | head -1)" \
-        --master_port $((20000 + SLURM_JOB_ID % 12000)) --module dstrain train "$@"
+        --master_port $((20000 + SLURM_JOB_ID % 12000)) --module dstrain train "$@" 2>&1 |
+        # The launcher logs its arguments, with any password or signed query in a URL.
+        sed -uE 's|://[^/ ]*@|://|g; s|(://[^? ]*)\?[^ ]*|\1|g'
+    return "${PIPESTATUS[0]}"
 }
 export -f on_each_node
 export RANKS=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
-srun --kill-on-bad-exit --whole --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+srun --kill-on-bad-exit --export=ALL --whole --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    ${SLURM_GPUS_PER_TASK:+"--gpus-per-task=$SLURM_GPUS_ON_NODE"} \
     --cpus-per-task=$((SLURM_CPUS_PER_TASK * ${SLURM_NTASKS_PER_NODE:-1})) \
     bash -c 'on_each_node "$@"' -- "$@" || exit
 

@@ -10,7 +10,10 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 trap '' USR1  # Until dstrain handles it, the warning must not kill the job.
+unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
 
 ranks=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
-exec srun --kill-on-bad-exit --ntasks=$((SLURM_JOB_NUM_NODES * ranks)) --ntasks-per-node="$ranks" \
+# NCCL needs to see the other ranks' GPUs, which --gpus-per-task would hide.
+exec srun --kill-on-bad-exit --export=ALL --gpu-bind=none \
+    --ntasks=$((SLURM_JOB_NUM_NODES * ranks)) --ntasks-per-node="$ranks" \
     --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" dstrain train "$@"

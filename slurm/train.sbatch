@@ -10,5 +10,6 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 trap '' USR1  # Until dstrain handles it, the warning must not kill the job.
+unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
 
 exec dstrain train --nproc "${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}" "$@"

@@ -10,7 +10,7 @@ from dstrain.parallel import usable_cores
 from dstrain.variables import SLOTS
 
 Slot = tuple[str, int]
-_SRUN = ("srun", "--overlap", "--whole", "--kill-on-bad-exit")
+_SRUN = ("srun", "--overlap", "--whole", "--kill-on-bad-exit", "--export=ALL", "--gpu-bind=none")
 
 
 class Launch(NamedTuple):

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Mapping
 
 from dstrain.errors import Interrupted, UserError
 from dstrain.messages import log
@@ -17,10 +18,15 @@ _MARGIN_SECONDS, _MARGIN_SHARE = 60.0, 0.1
 _COMMAND_SECONDS = 120
 
 
-def slurm_command(*words: str, text: str | None = None) -> str:
+def slurm_command(
+    *words: str, text: str = "", variables: Mapping[str, str | None] | None = None
+) -> str:
+    """`variables` change the command's environment; None removes one."""
+    changed = {**os.environ, **(variables or {})}
+    kept = {name: value for name, value in changed.items() if value is not None}
     try:
         done = subprocess.run(
-            words, input=text or "", capture_output=True, text=True, timeout=_COMMAND_SECONDS
+            words, input=text, env=kept, capture_output=True, text=True, timeout=_COMMAND_SECONDS
         )
     except FileNotFoundError as error:
         raise UserError(f"There is no {words[0]} here. Run this where Slurm is.") from error
@@ -96,8 +102,10 @@ def requeue(is_cancelled: bool, stop: Interrupted) -> None:
     """Ask for this batch job to run again, unless its user has ended it."""
     fields = _job_fields()
     is_preempted = fields.get("PreemptTime", "None") != "None"
-    allowed = {"JobState": "RUNNING", "BatchFlag": "1", "Requeue": "1"}
-    if SHARES_ALLOCATION in os.environ or not allowed.items() <= fields.items():
+    # BatchFlag is a counter, which a requeue may raise.
+    is_batch = fields.get("BatchFlag", "0") != "0"
+    is_allowed = is_batch and {"JobState": "RUNNING", "Requeue": "1"}.items() <= fields.items()
+    if SHARES_ALLOCATION in os.environ or not is_allowed:
         return
     if is_preempted or not is_cancelled:
         # Slurm may now end this process at any moment, so it has its last word first.

@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 import sysconfig
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dstrain.cluster.site import Site
@@ -14,6 +14,11 @@ from dstrain.config.shipped import shipped_folder
 from dstrain.errors import UserError
 
 _WARNING_SECONDS = 120
+# What an allocation and its launcher set, but not how to reach Slurm.
+_OF_ALLOCATION = re.compile(
+    r"(SLURMD?|SRUN|PMIX?)_(?!CONF|CLUSTERS|JWT|UMASK).*|(LOCAL_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)"
+    r"|CUDA_VISIBLE_DEVICES"
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Submission:
     flags: list[str]
     script: str
     log: Path
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @staticmethod
     def of(site: Site, arguments: Sequence[str], name: str, log: Path) -> "Submission":
@@ -65,17 +71,31 @@ class Submission:
         ]
         return Submission(flags, "\n".join(lines), log)
 
+    def with_variable(self, name: str, value: str) -> "Submission":
+        """For what must stay out of the script. The job gets it, whatever the site exports."""
+        given = [flag.partition("=")[2] for flag in self.flags if flag.startswith("--export=")]
+        exported = [os.environ.get("SBATCH_EXPORT", "ALL"), *given][-1]
+        names = name if exported.upper() in ("NONE", "NIL") else f"{exported},{name}"
+        return replace(self, flags=[*self.flags, f"--export={names}"], variables={name: value})
+
     def as_shell(self) -> str:
         """Text that a shell can run to the same effect."""
         end = "END"
         while end in self.script.splitlines():
             end += "_"
         folder = shlex.join(["mkdir", "-p", str(self.log.parent)])
-        return f"{folder}; {shlex.join(['sbatch', *self.flags])} <<'{end}'\n{self.script}{end}"
+        command = shlex.join(["sbatch", *self.flags])
+        if inherited := _inherited():
+            command = f"({shlex.join(['unset', *inherited])}; {command})"
+        return f"{folder}; {command} <<'{end}'\n{self.script}{end}"
+
+    def _sbatch(self, *flags: str) -> str:
+        changes = {**dict.fromkeys(_inherited()), **self.variables}
+        return slurm_command("sbatch", *self.flags, *flags, text=self.script, variables=changes)
 
     def check(self) -> None:
         """Have Slurm itself refuse a wrong partition, account or size."""
-        slurm_command("sbatch", "--test-only", *self.flags, text=self.script)
+        self._sbatch("--test-only")
 
     def submit(
         self, after: Sequence[str] = (), is_held: bool = False, however_they_end: bool = False
@@ -83,15 +103,22 @@ class Submission:
         """Returns the job's id. It starts once the jobs `after` have succeeded, or never."""
         condition = "afterany" if however_they_end else "afterok"
         waits = [f"--dependency={condition}:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
-        flags = ["--parsable", *self.flags, *(waits if after else []), *["--hold"] * is_held]
-        return slurm_command("sbatch", *flags, text=self.script).strip().partition(";")[0]
+        flags = ["--parsable", *(waits if after else []), *["--hold"] * is_held]
+        return self._sbatch(*flags).strip().partition(";")[0]
 
     @staticmethod
     def release(jobs: Sequence[str]) -> None:
         slurm_command("scontrol", "release", ",".join(jobs))
 
 
+def _inherited() -> list[str]:
+    """A job would take these for its own: Slurm replaces only those that it has a value for."""
+    names = os.environ if "SLURM_JOB_ID" in os.environ else {}
+    return sorted(filter(_OF_ALLOCATION.fullmatch, names))
+
+
 def queued_jobs() -> dict[str, str]:
-    """The state of each job that has not ended."""
-    listing = slurm_command("squeue", "--noheader", "--all", "-o", "%i %T")
+    """The state of each of the user's jobs that has not ended."""
+    filters = dict.fromkeys(name for name in os.environ if name.startswith("SQUEUE_"))
+    listing = slurm_command("squeue", "--me", "-h", "--all", "-o", "%i %T", variables=filters)
     return dict(line.split() for line in listing.splitlines())

@@ -1,18 +1,23 @@
 """Reading files and byte ranges from a folder or an HTTP server."""
 
 import os
+import re
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from dstrain.errors import UserError
+from dstrain.variables import DATA_URLS
 
 if TYPE_CHECKING:
     from requests import Response
 
-_TIMEOUT_SECONDS = 30
+# All attempts together must end before the watchdog takes the rank for a hung one.
+_TIMEOUT_SECONDS, _PAUSES = 30, (0, 0, 0.5, 1, 2, 4)
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class FolderStorage:
@@ -35,17 +40,13 @@ class FolderStorage:
 class HttpStorage:
     def __init__(self, url: str) -> None:
         import requests
-        from urllib3.util import Retry
 
+        self.location = without_secrets(url)
+        if url.rstrip("/") == self.location:
+            known = os.environ.get(DATA_URLS, "").splitlines()
+            url = next((each for each in known if without_secrets(each) == self.location), url)
         self._url = urlsplit(url)
-        # A password or a signed query must not reach messages, run folders or MLflow.
-        host = self._url.netloc.rpartition("@")[2]
-        self.location = f"{self._url.scheme}://{host}{self._url.path.rstrip('/')}"
         self._session = requests.Session()
-        retry = Retry(total=5, backoff_factor=0.2, status_forcelist=[429, 500, 502, 503, 504])
-        self._session.mount(
-            f"{self._url.scheme}://", requests.adapters.HTTPAdapter(max_retries=retry)
-        )
         self._downloads: dict[str, IO[bytes]] = {}
         self._lock = threading.Lock()
 
@@ -55,9 +56,9 @@ class HttpStorage:
     def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
         with self._lock:
             if size < 0:
-                return self._get(name, {}).content
-            if name not in self._downloads:
-                response = self._get(name, {"Range": f"bytes={offset}-{offset + size - 1}"})
+                return self._get(name).content
+            if name not in self._downloads or self._downloads[name].tell() < offset + size:
+                response = self._get(name, offset, size)
                 if response.status_code != 200:
                     return response.content
                 # This server ignores ranges: keep the shard, or every block would fetch it anew.
@@ -70,29 +71,55 @@ class HttpStorage:
         """Unknown: a request per shard and rank would slow every start. Checksums still apply."""
         return None
 
-    def _get(self, name: str, headers: dict[str, str]) -> "Response":
+    def _get(self, name: str, offset: int = 0, size: int = 0) -> "Response":
+        """urllib3's own retries end with the headers, and a body may break off too."""
         import requests
 
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{quote(name)}").geturl()
-        try:
-            response = self._session.get(
-                url, headers=headers | {"Accept-Encoding": "identity"}, timeout=_TIMEOUT_SECONDS
-            )
-        except requests.RequestException as error:
-            raise UserError(
-                f"Cannot fetch {self.describe(name)} ({type(error).__name__}). Check the server."
-            ) from None
-        if response.status_code == 404:
-            raise FileNotFoundError(self.describe(name))
-        # 416 means a shard that is cut short, which its checksum reports.
-        if not response.ok and response.status_code != 416:
-            raise UserError(
-                f"Cannot fetch {self.describe(name)}: HTTP {response.status_code}. Check the URL."
-            )
-        return response
+        headers = {"Accept-Encoding": "identity"}
+        headers |= {"Range": f"bytes={offset}-{offset + size - 1}"} if size else {}
+        for pause in _PAUSES:
+            time.sleep(pause)
+            try:
+                response = self._session.get(url, headers=headers, timeout=_TIMEOUT_SECONDS)
+            except requests.RequestException as error:
+                problem = type(error).__name__  # Its text quotes the URL.
+                continue
+            status = response.status_code
+            if status == 404:
+                raise FileNotFoundError(self.describe(name))
+            if response.ok or status == 416:
+                # A shard that the server itself has cut short is for its checksum to report.
+                is_whole = status == 416 or "Content-Length" in response.headers
+                if is_whole or len(response.content) >= size + offset * (status == 200):
+                    return response
+                problem = "it breaks off"
+                continue
+            problem = f"HTTP {status}"
+            if status not in _PASSING_STATUSES:
+                break
+        raise UserError(
+            f"Cannot fetch {self.describe(name)} ({problem}). Check the URL and the server."
+        )
+
+
+def is_url(location: str | Path) -> bool:
+    return re.match(r"[A-Za-z][\w+]+://", str(location)) is not None
+
+
+def without_secrets(url: str) -> str:
+    """A password or a signed query must not reach messages, scripts, run folders or MLflow."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # What follows the colon is a password if that holds a bare / ? or #.
+    except ValueError:
+        raise UserError(
+            "The URL of a corpus is malformed. In a password, write / ? # [ as %2F %3F %23 %5B."
+        ) from None
+    if parts.scheme not in ("http", "https"):
+        raise UserError(f"dstrain cannot read {parts.scheme}://. Give a folder or an HTTP URL.")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
 def open_storage(location: str | Path) -> FolderStorage | HttpStorage:
-    if str(location).startswith(("http://", "https://")):
-        return HttpStorage(str(location))
-    return FolderStorage(Path(location))
+    return HttpStorage(str(location)) if is_url(location) else FolderStorage(Path(location))

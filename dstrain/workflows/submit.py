@@ -1,5 +1,6 @@
 """`dstrain train --slurm`: check all that can be checked here, then queue the job."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,13 @@ from dstrain.cluster.submission import Submission, queued_jobs
 from dstrain.config.arguments import command_line
 from dstrain.config.recipe import as_yaml
 from dstrain.config.shipped import shipped_names
+from dstrain.data.storage import is_url, without_secrets
 from dstrain.errors import UserError
+from dstrain.files import digest
 from dstrain.messages import log
 from dstrain.runs import SUBMITTED_NAME, RunFolder
 from dstrain.training.request import Request
+from dstrain.variables import DATA_URLS
 
 
 def submit_training(
@@ -26,19 +30,29 @@ def submit_training(
 ) -> dict[str, Any]:
     run, is_finished = RunFolder(request.out), request.check()
     # The script carries the user's own files, which may change while the job is in the queue.
-    copies, folder = {}, run.path / SUBMITTED_NAME
+    lines = []
+
+    def carried(name: str, text: str) -> Path:
+        path = run.path / SUBMITTED_NAME / digest(text) / name
+        lines.append(shlex.join(["mkdir", "-p", str(path.parent)]))
+        lines.append(f"printf %s {shlex.quote(text)} >{shlex.quote(str(path))}")
+        return path
+
+    flags = {**flags, "data": [without_secrets(str(x)) if is_url(x) else x for x in request.data]}
+    secrets = [str(each) for each in request.data if is_url(each) and re.search("[@?]", str(each))]
     if str(recipe) not in shipped_names("recipes", ".yaml"):
-        recipe, overrides = folder / f"{request.recipe_name}.yaml", {}
-        copies[recipe] = as_yaml(request.recipe)
+        recipe, overrides = carried(f"{request.recipe_name}.yaml", as_yaml(request.recipe)), {}
     if request.ds_config and str(request.ds_config) not in shipped_names("ds_configs", ".json"):
-        flags = {**flags, "ds_config": folder / f"{Path(request.ds_config).stem}.json"}
-        copies[flags["ds_config"]] = Path(request.ds_config).read_text("utf-8")
-    lines = [shlex.join(["mkdir", "-p", str(folder)])] * bool(copies)
-    lines += [f"printf %s {shlex.quote(copies[path])} >{shlex.quote(str(path))}" for path in copies]
+        config = Path(request.ds_config)
+        flags["ds_config"] = carried(f"{config.stem}.json", config.read_text("utf-8"))
     site, output = site.model_copy(update={"setup": (*site.setup, *lines)}), run.path / "slurm.log"
     arguments = command_line("train", [recipe], flags, overrides)
     submission = Submission.of(site, arguments, run.path.name, output)
+    if secrets:
+        submission = submission.with_variable(DATA_URLS, "\n".join(secrets))
     if dry_run:
+        if secrets:
+            log.info("The script holds no password. To run it, put the whole URL in %s.", DATA_URLS)
         return {"script": submission.as_shell()}
     if is_finished:
         log.info("%s has already finished. Raise a limit to train it further.", run.path)
