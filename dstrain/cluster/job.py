@@ -34,7 +34,8 @@ def starts_ranks(nproc: int | None) -> bool:
 @contextmanager
 def _own_environment() -> Iterator[None]:
     """What a rank sets for its hardware must not reach the jobs that its caller starts later."""
-    unset = {"GLOO_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"} - os.environ.keys()
+    names = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
+    unset = names - os.environ.keys()
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
 import psutil
 import torch
@@ -37,20 +38,21 @@ def join_ranks() -> Ranks:
         device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)
+    host = socket.gethostname()
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    # A group takes these, not its parent's timeout, and DeepSpeed makes its groups without one.
+    defaults: Any = dist.distributed_c10d
+    defaults.default_pg_timeout = defaults.default_pg_nccl_timeout = _COLLECTIVE_TIMEOUT
     # A caller may have made the process group itself.
     if not dist.is_initialized() or _meet.cache_info().currsize:
         store, interface = _meet(rank, size)
-        if interface:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        if interface := os.environ.get("GLOO_SOCKET_IFNAME", interface):
+            os.environ["GLOO_SOCKET_IFNAME"] = interface
+            # Without the sign, NCCL would take eth1 to mean eth10 too.
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         if not dist.is_initialized():
-            backend = "nccl" if device.type == "cuda" else "gloo"
-            dist.init_process_group(backend, None, _COLLECTIVE_TIMEOUT, size, rank, store)
-    main, background = [
-        dist.new_group(backend="gloo", timeout=_COLLECTIVE_TIMEOUT) if size > 1 else None
-        for _ in range(2)
-    ]
-    host = socket.gethostname()
-    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+            dist.init_process_group(_backend(store, rank, size, gpu), None, None, size, rank, store)
+    main, background = [dist.new_group(backend="gloo") if size > 1 else None for _ in range(2)]
     cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
     places = Ranks(rank, [host] * size, device, main).gather((host, gpu, cores))
     ranks = Ranks(rank, [place[0] for place in places], device, main, background)
@@ -64,6 +66,13 @@ def join_ranks() -> Ranks:
         granted = int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)) // ranks.on_this_machine
         torch.set_num_threads(max(1, min(usable_cores() // sharing, granted)))
     return ranks
+
+
+def _backend(store: dist.Store, rank: int, size: int, gpu: str | None) -> str:
+    """NCCL would fail on a shared GPU before the ranks could agree to refuse it."""
+    store.set(f"dstrain/gpu/{rank}", f"{socket.gethostname()} {gpu}")
+    places = {store.get(f"dstrain/gpu/{other}") for other in range(size if gpu else 0)}
+    return "nccl" if len(places) == size else "gloo"
 
 
 def leave_ranks() -> None:
@@ -87,7 +96,7 @@ def refuse_shared_gpus(places: Sequence[tuple[str, str | None]]) -> None:
 
 @cache
 def _meet(rank: int, size: int) -> tuple[dist.Store, str | None]:
-    """The store where all ranks have met, and the network interface for gloo."""
+    """The store where all ranks have met, and the network interface that joins them."""
     if size > 1:
         # A gloo thread needs the GIL to free its last tensor, and aborts the process if it gets it
         # during Python's teardown. torch has no call that waits for those threads.
