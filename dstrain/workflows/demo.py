@@ -1,13 +1,16 @@
 """`dstrain demo`: the real pipeline, offline, on a synthetic corpus."""
 
+import filecmp
 import os
 import shlex
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dstrain.corpus.lines import read_lines
 from dstrain.corpus.synthetic import write_corpus
 from dstrain.errors import UserError
 from dstrain.evaluation.scores import score
+from dstrain.files import staged, staging_path
 from dstrain.messages import log
 from dstrain.tracking.address import how_to_open
 from dstrain.workflows.prepare import prepare
@@ -27,10 +30,7 @@ _SETTINGS = {
 def demo(out: str | Path = "dstrain-demo") -> str:
     """Prepare, train, translate and score two language pairs in `out`. Returns a report."""
     folder = Path(out)
-    if folder.exists() and os.listdir(folder) and not (folder / _TEXT_FOLDER).is_dir():
-        raise UserError(f"{folder} holds other files. Give --out a new folder.")
-    log.info("Writing a synthetic corpus to %s", folder / _TEXT_FOLDER)
-    write_corpus(folder / _TEXT_FOLDER, _SIZES)
+    _write_text(folder)
     reports = [_one_pair(folder, *languages) for languages in (("zh", "ja"), ("ja", "en"))]
     return "\n\n".join(
         [
@@ -41,6 +41,20 @@ def demo(out: str | Path = "dstrain-demo") -> str:
             f"Open MLflow (experiment dstrain-demo): {how_to_open()}",
         ]
     )
+
+
+def _write_text(folder: Path) -> None:
+    """An earlier demo's folder is known by its text, which is always the same."""
+    text = folder / _TEXT_FOLDER
+    if folder.exists() and set(folder.iterdir()) - {staging_path(text)}:
+        with TemporaryDirectory() as ours:
+            write_corpus(Path(ours), _SIZES)
+            if any(filecmp.cmpfiles(ours, text, os.listdir(ours))[1:]):
+                raise UserError(f"{folder} holds other files. Give --out a new folder.")
+        return
+    log.info("Writing a synthetic corpus to %s", text)
+    with staged(text) as staging:
+        write_corpus(staging, _SIZES)
 
 
 def _one_pair(folder: Path, src: str, tgt: str) -> str:

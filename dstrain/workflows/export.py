@@ -1,10 +1,14 @@
 """`dstrain export`: a model for another decoder."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from dstrain.errors import UserError
+from dstrain.cluster.signals import on_stop_signals
+from dstrain.errors import Interrupted, UserError
+from dstrain.files import remove, staged, staging_path
 from dstrain.model.stored import StoredModel
 
 _PRECISIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
@@ -19,7 +23,9 @@ def export(
         raise UserError(f"dstrain cannot export to {to}. Use --to ctranslate2.")
     if precision not in _PRECISIONS:
         raise UserError(f"Choose --precision from: {', '.join(_PRECISIONS)}.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    # An existing folder is filled, not replaced: it may be a mount point or the working folder.
+    inside = staging_path(out / "export")
+    if out.exists() and (out.is_file() or set(out.iterdir()) - {inside}):
         raise UserError(f"{out} is not empty. Give --out a new folder.")
     model = StoredModel.load(run)
     if model.config.objective != "translation":
@@ -32,9 +38,27 @@ def export(
         raise UserError("Exporting needs CTranslate2. Run: pip install ctranslate2")
     from dstrain.decoding.export import write_ctranslate2
 
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out) as folder:
-        write_ctranslate2(model, Path(folder), _PRECISIONS[precision])
-        for path in list(Path(folder).iterdir()):
-            path.rename(out / path.name)
+    with on_stop_signals(_stop), _filled(out, inside) if out.exists() else staged(out) as folder:
+        folder.mkdir(parents=True)
+        write_ctranslate2(model, folder, _PRECISIONS[precision])
     return out
+
+
+def _stop(_: int) -> None:
+    raise Interrupted("The export was stopped, and has left nothing.")
+
+
+@contextmanager
+def _filled(folder: Path, staging: Path) -> Iterator[Path]:
+    remove(staging)
+    names = []
+    try:
+        yield staging
+        for name in (names := os.listdir(staging)):
+            (staging / name).rename(folder / name)
+    except BaseException:
+        for name in names:
+            remove(folder / name)
+        raise
+    finally:
+        remove(staging)
