@@ -107,10 +107,12 @@ def is_url(location: str | Path) -> bool:
     return re.match(r"[A-Za-z][\w+]+://", str(location)) is not None
 
 
-def without_secrets(url: str) -> str:
+def without_secrets(location: str | Path) -> str:
     """A password or a signed query must not reach messages, scripts, run folders or MLflow."""
+    if not is_url(location):
+        return str(location)
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(str(location))
         _ = parts.port  # What follows the colon is a password if that holds a bare / ? or #.
     except ValueError:
         raise UserError(

@@ -38,7 +38,7 @@ def submit_training(
         lines.append(f"printf %s {shlex.quote(text)} >{shlex.quote(str(path))}")
         return path
 
-    flags = {**flags, "data": [without_secrets(str(x)) if is_url(x) else x for x in request.data]}
+    flags = {**flags, "data": list(map(without_secrets, request.data))}
     secrets = [str(each) for each in request.data if is_url(each) and re.search("[@?]", str(each))]
     if str(recipe) not in shipped_names("recipes", ".yaml"):
         recipe, overrides = carried(f"{request.recipe_name}.yaml", as_yaml(request.recipe)), {}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dstrain.data.manifest import MANIFEST_NAME, VocabularyEntry
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.storage import without_secrets
 from dstrain.data.vocabulary import Vocabulary, learn_vocabulary
 from dstrain.errors import UserError
 from dstrain.messages import log
@@ -23,7 +24,7 @@ def existing_vocabularies(
     """From prepared corpora, runs or model folders, for those of `languages` that they cover."""
     found: dict[str, Vocabulary] = {}
     for location in locations:
-        known = _vocabularies_in(location)
+        known, location = _vocabularies_in(location), without_secrets(location)
         if not known.keys() & set(languages):
             raise UserError(
                 f"{location} has a vocabulary for {' and '.join(known)}, not for "
