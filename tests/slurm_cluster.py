@@ -30,10 +30,11 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
+GresTypes=gpu
 ReturnToService=2
 MinJobAge=3600
-NodeName=n1 NodeAddr={n1} CPUs=2 RealMemory=16000
-NodeName=n2 NodeAddr={n2} CPUs=2 RealMemory=16000
+NodeName=n1 NodeAddr={n1} CPUs=2 RealMemory=16000 Gres=gpu:2
+NodeName=n2 NodeAddr={n2} CPUs=2 RealMemory=16000 Gres=gpu:2
 PartitionName=usual Nodes=ALL Default=YES PriorityTier=1
 PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime=30
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
@@ -126,6 +127,8 @@ class Cluster:
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, **ADDRESSES))
         # Left to choose, Slurm would want systemd for control groups that it then never uses.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # Slurm deals out any device files as GPUs.
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         (folder / "key").write_bytes(os.urandom(128))
         files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
         flags = [f"--{flag}={folder / name}" for flag, name in files.items()]

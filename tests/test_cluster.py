@@ -131,10 +131,19 @@ def test_training_goes_on_while_a_checkpoint_is_flushed(data, tmp_path, monkeypa
 
 
 def test_training_leaves_the_callers_environment_as_it_was(data, tmp_path):
-    names = {"GLOO_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
+    names = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
     before = names & os.environ.keys()
     train_tiny(data, tmp_path)
     assert names & os.environ.keys() == before
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_batch_job_is_requeued_however_often_it_has_been(monkeypatch, count):
+    calls, job = [], f"JobId=7 UserId=me JobState=RUNNING Requeue=1 BatchFlag={count}"
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(slurm, "slurm_command", lambda *words: calls.append(words) or job)
+    slurm.requeue(False, Interrupted("Stopped."))
+    assert (("scontrol", "requeue", "7") in calls) == (count > 0)
 
 
 def test_slurms_notations():

@@ -3,20 +3,24 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import torch
 from support import (
     DSTRAIN,
     assert_same_run,
     free_port,
     is_gone,
+    last_checkpoint,
     run_cli,
     summary,
     train_arguments,
@@ -25,10 +29,11 @@ from support import (
     wait_until,
 )
 
-from dstrain.cluster.joining import refuse_shared_gpus
+from dstrain.cluster.joining import _backend, refuse_shared_gpus
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.errors import UserError
 from dstrain.seeds import Purpose
+from dstrain.training.engine import Engine, import_deepspeed
 
 SETTINGS = {"optimizer.eps": 1e-4, "model.activation": "gelu"}
 FP32 = ["--ds-config", "zero2_fp32"]
@@ -154,6 +159,37 @@ def test_a_bad_block_on_one_rank_is_one_message(data, tmp_path):
     done = run_cli(*train_arguments(shard.parent, tmp_path / "run", two_rows, "--nproc", "2"))
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert done.stderr.count("train-00000.tar is truncated or altered") == 1
+
+
+def test_a_data_error_on_one_rank_saves_on_all(data, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\n"
+        "if os.environ.get('RANK') == '1':\n"
+        "    from dstrain.training.feed import Feed\n"
+        "    good, calls = Feed.__next__, iter(range(99))\n"
+        "    Feed.__next__ = lambda self: good(self) if next(calls) < 3 else open('gone.tar')\n"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    arguments = train_arguments(data, tmp_path / "run", {}, *FP32, "--nproc", "2")
+    done = run_cli(*arguments, env=os.environ | {"PYTHONPATH": path})
+    assert done.returncode == 2 and done.stderr.count("gone.tar") == 1
+    assert last_checkpoint(tmp_path / "run").state["step"] == 3
+
+
+def test_zeros_own_group_has_our_timeout_and_nccl_our_interface(data, tmp_path, monkeypatch):
+    seen, update = {}, Engine.update
+    monkeypatch.setattr(Engine, "update", lambda *given: seen.update(os.environ) or update(*given))
+    train_tiny(data, tmp_path, ds_config="zero2_fp32")
+    group = import_deepspeed().utils.groups._clone_world_group()
+    assert group._get_backend(torch.device("cpu")).options._timeout == timedelta(days=1)
+    assert seen["NCCL_SOCKET_IFNAME"] == "=" + seen["GLOO_SOCKET_IFNAME"]
+
+
+def test_nccl_is_not_started_on_a_shared_gpu():
+    store = torch.distributed.HashStore()
+    store.set("dstrain/gpu/1", f"{socket.gethostname()} gpu1")
+    backends = [_backend(store, 0, 2, gpu) for gpu in ("gpu0", "gpu1", None)]
+    assert backends == ["nccl", "gloo", "gloo"]
 
 
 def test_fewer_ranks_than_asked_for_are_refused(data, tmp_path):

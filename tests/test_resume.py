@@ -32,6 +32,7 @@ from dstrain.objectives.base import Objective
 from dstrain.runs import RunFolder
 from dstrain.training import checkpoints, memory
 from dstrain.training.engine import Engine
+from dstrain.training.feed import Feed
 from dstrain.training.validation import Validator
 
 RUN = {
@@ -285,3 +286,29 @@ def test_minutes_add_up_across_resumes_and_drive_the_decay(data, tmp_path):
     result = train_tiny(data, tmp_path, limited)
     assert (result["stopped_by"], result["steps"]) == ("max_minutes", 6)
     assert (tmp_path / "model" / "model.safetensors").exists()
+
+
+def test_fine_tuning_that_only_harms_keeps_the_starting_model(data, trained, tmp_path):
+    ruinous = {"model.width": 64, "model.feed_forward_width": 128, "optimizer.lr": 1.0}
+    train_until_crash(data, tmp_path, ruinous, 2, init=trained)
+    result = train_tiny(data, tmp_path, ruinous, init=trained, ds_config="zero3_fp32")
+    start, end = metrics(tmp_path, "dev_bleu")
+    assert result["best_step"] == 0 and result["dev_bleu"] == start > end
+    assert distance(best_weights(tmp_path), best_weights(trained)) == 0
+
+
+def test_a_data_error_on_the_way_saves_first(data, unbroken, tmp_path, monkeypatch):
+    following, calls = Feed.__next__, []
+
+    def failing(self):
+        calls.append(None)
+        if len(calls) == 14:
+            raise OSError("Stale file handle")
+        return following(self)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Stale"):
+        patch.setattr(Feed, "__next__", failing)
+        train_tiny(data, tmp_path, RUN)
+    assert last_checkpoint(tmp_path).state["step"] == 13
+    train_tiny(data, tmp_path, RUN)
+    assert_same_ending(tmp_path, unbroken)

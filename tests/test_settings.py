@@ -191,6 +191,9 @@ def test_settings_that_train_wrongly_are_corrected(tmp_path, monkeypatch, config
         ('{"zero_optimisation": {"stage": 2}}', "Did you mean zero_optimization?"),
         ('{"zero_optimization": 2}', "wrong type"),
         ('{"zero_optimization": ', "not valid JSON"),
+        ("\n", "is empty"),
+        ('{"bf16": {"enabled": "false"}}', "bf16.enabled is the text"),
+        ('{"zero_optimization": {"stage": 2, "cpu_offload": "False"}}', "cpu_offload is the text"),
     ],
 )
 def test_configs_that_cannot_train_rightly_are_refused(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -104,6 +105,47 @@ def test_a_cancelled_job_saves_and_is_not_requeued(slurm, installed, data, tmp_p
     ending = slurm.ending(job)
     assert (ending["JobState"], ending["Restarts"]) == ("CANCELLED", "0")
     assert last_checkpoint(run).state["step"] == metrics(run, "step")[-1]
+
+
+def test_a_job_requeues_itself_three_times_in_a_row(slurm, installed, data, tmp_path):
+    run = tmp_path / "run"
+    job = submit(slurm, installed, tmp_path, train_arguments(data, run, ENDLESS), nodes=1)
+    wait_for_step(run, 3)
+    for count in (1, 2, 3):
+        slurm.output("scancel", "--batch", "--signal=USR1", job)
+        wait_for_restart(slurm, job, count, run)
+    assert (run / "slurm.log").read_text().count("Requeueing job") == 3
+
+
+@pytest.mark.parametrize("launcher", ["srun", "deepspeed"])
+def test_ranks_get_the_environment_and_all_gpus_of_their_node(slurm, installed, tmp_path, launcher):
+    for program in ("dstrain", "deepspeed"):
+        (tmp_path / program).write_text('#!/bin/sh\necho "$MINE sees $CUDA_VISIBLE_DEVICES $*"\n')
+        (tmp_path / program).chmod(0o755)
+    (tmp_path / "summary.json").touch()
+    name = {"srun": "train-nodes", "deepspeed": "train-deepspeed"}[launcher]
+    flags = ["--ntasks-per-node=2", "--cpus-per-task=1", "--gpus-per-task=1"]
+    job, setup = tmp_path / "job.sbatch", "\nexport MINE=changed SLURM_EXPORT_ENV=NONE\n"
+    job.write_text(script(installed, name).read_text().replace("\n\n", setup, 1))
+    environment = {"PATH": f"{tmp_path}:{slurm.environment['PATH']}"}
+    url = "http://me:secret@n1/data?key=secret" * (launcher == "deepspeed")
+    command = ["sbatch", "--wait", "--output=log", *flags, job, "--out=.", url]
+    slurm.run(*command, cwd=tmp_path, environment=environment)
+    log = (tmp_path / "log").read_text()
+    assert (
+        log.count("changed sees 0,1 ") == (4 if launcher == "srun" else 2) and "secret" not in log
+    )
+
+
+def test_a_job_submitted_within_a_step_is_its_own(slurm, installed, data, tmp_path):
+    site = site_file(tmp_path, cpus_per_rank=1, setup=["env >job.env", "exit"])
+    command = shlex.join([*DSTRAIN, *train_arguments(data, tmp_path / "run"), f"--slurm={site}"])
+    step = ["srun", "-n2", "--mem-per-cpu=100", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {command}"]
+    slurm.ending(json.loads(slurm.output(*step, cwd=tmp_path))["job"])
+    inherited = re.findall(
+        "^SLURM_(?:STEP|MEM_PER_CPU|SRUN)", (tmp_path / "job.env").read_text(), re.M
+    )
+    assert not inherited
 
 
 def test_a_job_near_its_limit_requeues_itself_without_a_warning(slurm, data, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import io
 import shutil
 import tarfile
 import threading
@@ -13,13 +14,14 @@ import pytest
 import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_run, metrics, tiny_task, train_tiny
+from support import assert_same_run, metrics, refusal, site_file, tiny_task, train_tiny
 
 import dstrain
 from dstrain.data.packing import RowShape, pack
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.stream import Cursor, RowStream
 from dstrain.training.feed import Feed
+from dstrain.variables import DATA_URLS
 
 
 def pairs_of(block):
@@ -139,6 +141,21 @@ class Ranges(WholeFiles):
         return self.wfile.write(content)
 
 
+class BreaksOff(WholeFiles):
+    """Every other body, whose length is announced."""
+
+    def copyfile(self, source, output):
+        self.server.bodies = getattr(self.server, "bodies", 0) + 1
+        output.write(source.read(100 if self.server.bodies % 2 else -1))
+
+
+class BreaksOffUnannounced(Ranges):
+    def end_headers(self):
+        super().end_headers()
+        if "Range" in self.headers and len(self.server.requests) % 2:
+            self.wfile = io.BytesIO()
+
+
 @contextmanager
 def serving(folder, handler):
     with http.server.ThreadingHTTPServer(
@@ -152,7 +169,7 @@ def serving(folder, handler):
             server.shutdown()
 
 
-@pytest.mark.parametrize("handler", [WholeFiles, Ranges])
+@pytest.mark.parametrize("handler", [WholeFiles, Ranges, BreaksOff, BreaksOffUnannounced])
 def test_training_over_http_equals_training_from_a_folder(data, tmp_path, handler):
     train_tiny(data, tmp_path / "folder")
     with serving(data, handler) as (server, address):
@@ -161,6 +178,28 @@ def test_training_over_http_equals_training_from_a_folder(data, tmp_path, handle
     assert "secret" not in (tmp_path / "http" / "run.json").read_text()
     if handler is WholeFiles:
         assert server.requests.count("/train-00000.tar?signature=secret") == 1
+
+
+def test_a_job_gets_the_password_that_its_script_lacks(data, tmp_path, monkeypatch, capfd):
+    submitted = []
+    monkeypatch.setattr(
+        "dstrain.cluster.submission.slurm_command",
+        lambda *words, **options: submitted.append((words, options)) or "",
+    )
+    site = site_file(tmp_path, sbatch=["--export=NONE"])
+    with serving(data, WholeFiles) as (server, address):
+        url = f"http://reader:secret@{address}/?signature=secret"
+        shown = train_tiny(url, tmp_path / "run", slurm=site, dry_run=True)
+        train_tiny(url, tmp_path / "run", slurm=site)
+        words, options = submitted[0]
+        assert "secret" not in str([shown, words, options["text"], capfd.readouterr()])
+        assert f"--export={DATA_URLS}" in words
+        monkeypatch.setenv(DATA_URLS, options["variables"][DATA_URLS])
+        server.requests.clear()
+        next(dstrain.show(f"http://{address}"))
+        assert all(path.endswith("?signature=secret") for path in server.requests)
+    for bad in (f"http://reader:secret/x@{address}", f"ftp://reader:secret@{address}"):
+        assert "secret" not in refusal(capfd, "show", bad)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -1,17 +1,22 @@
 """The real MLflow: on SQLite, over HTTP, and with the server down or hanging."""
 
 import os
+import shutil
 import socket
+import time
 from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from support import metrics, mlflow_server, summary, train_tiny, train_until_crash
 
 import dstrain
+from dstrain.runs import RunFolder
 from dstrain.tracking import lease, mirror
 from dstrain.tracking.address import how_to_open
 from dstrain.tracking.client import Client
+from dstrain.variables import MIRRORED_ELSEWHERE
 
 LOGGED = {
     "loss", "dev_loss", "dev_bleu", "tokens_per_second", "flops_per_second", "utilization",
@@ -128,3 +133,64 @@ def test_untracked_runs_leave_the_store_alone(data, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store/mlflow.db")
     train_tiny(data, tmp_path / "run")
     assert dstrain.mirror(tmp_path) == 0 and not (tmp_path / "store").exists()
+
+
+def runs_by_name(experiment):
+    """The steps that MLflow has of each."""
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    return sorted(
+        (run.info.run_name, len(client.get_metric_history(run.info.run_id, "loss"))) for run in runs
+    )
+
+
+@pytest.mark.parametrize("knows_its_place", [True, False])
+def test_a_copy_that_trains_on_is_a_new_run_and_a_moved_one_is_not(data, tmp_path, knows_its_place):
+    settings = tracked(name := f"copied {knows_its_place}")
+    train_tiny(data, tmp_path / "a", settings)
+    if not knows_its_place:
+        run = RunFolder(tmp_path / "a")
+        run.write(
+            "run", {k: v for k, v in run.read("run").items() if k not in ("place", "mlflow_id")}
+        )
+        run.write("usage", run.read("usage") | {"time": time.time()})
+        time.sleep(0.05)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    dstrain.mirror(tmp_path)
+    assert only_run(name)[0].data.tags["dstrain.folder"] == str(tmp_path / "a")
+    for steps in (8, 9):
+        train_tiny(data, tmp_path / "b", settings | {"train.max_steps": steps})
+    train_tiny(data, (tmp_path / "a").rename(tmp_path / "c"), settings | {"train.max_steps": 7})
+    assert runs_by_name(name) == [("a", 7), ("b", 9)]
+
+
+def test_a_failure_between_the_requests_of_a_batch_loses_no_point(data, tmp_path, monkeypatch):
+    monkeypatch.setenv(MIRRORED_ELSEWHERE, "1")
+    train_tiny(data, tmp_path, tracked("broken off"))
+    for step in range(7, 301):
+        figures = dict.fromkeys(["loss", *"abcd"], 1.0)
+        RunFolder(tmp_path).append_metrics({"step": step, "time": step, **figures})
+    log_batch = SqlAlchemyStore.log_batch
+
+    def failing(self, run_id, metrics, params, tags):
+        if any(metric.step == 300 for metric in metrics):
+            raise ConnectionError
+        log_batch(self, run_id, metrics, params, tags)
+
+    with monkeypatch.context() as patch, pytest.raises(dstrain.UserError):
+        patch.setattr(SqlAlchemyStore, "log_batch", failing)
+        dstrain.mirror(tmp_path)
+    assert 0 < len(only_run("broken off")[1]) < 300
+    dstrain.mirror(tmp_path)
+    assert len(only_run("broken off")[1]) == 300
+
+
+def test_a_deleted_experiment_stays_deleted_and_others_are_sent(data, tmp_path, monkeypatch, capfd):
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
+    client.delete_experiment(client.create_experiment("deleted"))
+    train_tiny(data, tmp_path / "a", tracked("deleted"))
+    assert "has been deleted; restore it" in capfd.readouterr().err
+    monkeypatch.setenv(MIRRORED_ELSEWHERE, "1")
+    train_tiny(data, tmp_path / "b", tracked("kept"))
+    assert dstrain.mirror(tmp_path) == 1 and runs_by_name("kept") == [("b", 6)]
+    assert client.get_experiment_by_name("deleted").lifecycle_stage == "deleted"
