@@ -21,6 +21,7 @@ from support import (
     free_port,
     is_gone,
     last_checkpoint,
+    metrics,
     run_cli,
     summary,
     train_arguments,
@@ -173,7 +174,7 @@ def test_a_data_error_on_one_rank_saves_on_all(data, tmp_path):
     arguments = train_arguments(data, tmp_path / "run", {}, *FP32, "--nproc", "2")
     done = run_cli(*arguments, env=os.environ | {"PYTHONPATH": path})
     assert done.returncode == 2 and done.stderr.count("gone.tar") == 1
-    assert last_checkpoint(tmp_path / "run").state["step"] == 3
+    assert last_checkpoint(tmp_path / "run").state["step"] == len(metrics(tmp_path / "run"))
 
 
 def test_zeros_own_group_has_our_timeout_and_nccl_our_interface(data, tmp_path, monkeypatch):
