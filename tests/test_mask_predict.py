@@ -239,7 +239,7 @@ def test_the_left_to_right_pass_sees_neither_later_tokens_nor_the_length(data):
 
 def test_the_remasking_schedule():
     def schedule(length, iterations):
-        lengths = np.array([length])
+        lengths = torch.tensor([length])
         return [remasked_counts(lengths, t, iterations).item() for t in range(1, iterations)]
 
     assert schedule(10, 10) == [9, 8, 7, 6, 5, 4, 3, 2, 1]

@@ -2,95 +2,154 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences
+from dstrain.data.sentences import EOS, MASK, PAD, Sentences
 from dstrain.decoding.cache import IncrementalDecoder
 from dstrain.decoding.common import Hypothesis, mix
+from dstrain.decoding.workspace import Workspace
+from dstrain.model.inputs import padded
 from dstrain.model.transformer import Transformer
 
 _BLOCK = 64
+# A replayed search asks the device whether it has ended only once in so many tokens.
+_LOOK_EVERY = 4
+_LEAST_POSITIONS = 32
 
 
-@torch.inference_mode()
 def beam_search(
     models: Sequence[Transformer],
     sources: Sentences,
     limits: Sequence[int],
     beam: int,
     length_penalty: float = 1.0,
+    workspace: Workspace | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to `beam` hypotheses per source, best first, each of at most its limit in tokens."""
-    device = models[0].tokens.weight.device
-    decoders = [IncrementalDecoder(model, sources) for model in models]
-    finished: list[list[Hypothesis]] = [[] for _ in limits]
-    live = list(range(len(limits)))
-    sums = torch.zeros(len(live), 1, device=device)
-    history = torch.full((len(live), 1), EOS, device=device)
-    while live:
-        length = history.shape[1]
-        opinions = [decoder.step(history[:, -1]) for decoder in decoders]
-        log_probabilities = mix(opinions).unflatten(0, sums.shape)
-        at_limit = [place for place, sentence in enumerate(live) if length > limits[sentence]]
-        _restrict(log_probabilities, is_first=length == 1, at_limit=at_limit)
-        candidate_sums, parents, tokens = _best_continuations(log_probabilities, sums, beam)
+    workspace = workspace or Workspace(models[0].tokens.weight.device)
+    with workspace.batch(*models, length_penalty):
+        # Empty sentences fill the batch up. Their limit is 0, so they end at once.
+        lengths = np.pad(sources.lengths, (0, workspace.size(len(sources)) - len(sources)))
+        batch = Sentences(sources.tokens, lengths)
+        beams = _Beams(models, batch, limits, beam, length_penalty, workspace)
+        workspace.run(beams.encode)
+        live = len(batch)
+        for length in range(1, max(limits) + 2):
+            workspace.run(beams.step, live, workspace.size(length, _LEAST_POSITIONS))
+            if not workspace.is_fixed:
+                live = beams.set_aside_ended(live, length)
+            elif length % _LOOK_EVERY == 0 and len(beams.ended(live)) == live:
+                live = 0
+            if not live:
+                break
+        return beams.hypotheses()[: len(sources)]
 
-        is_end = tokens == EOS
-        # An ending that ranks below the beam would not have been kept, so it does not count.
-        places, ranks = (is_end & candidate_sums.isfinite())[:, :beam].nonzero().T
-        for place, total, words in zip(
-            places.tolist(),
-            candidate_sums[places, ranks].tolist(),
-            history[parents[places, ranks], 1:].tolist(),
-            strict=True,
-        ):
-            kept = finished[live[place]]
-            kept.append(Hypothesis(total / length**length_penalty, words))
-            kept[:] = sorted(kept, reverse=True)[:beam]
 
-        sums, chosen = candidate_sums.masked_fill(is_end, -torch.inf).topk(
-            min(beam, tokens.shape[1])
-        )
-        parents, tokens = parents.gather(1, chosen), tokens.gather(1, chosen)
-        going = [
-            place
-            for place, best in enumerate(sums[:, 0].tolist())
-            if not _is_done(finished[live[place]], beam, best / length**length_penalty)
-            and length <= limits[live[place]]
+class _Beams:
+    """A row for each sentence. One has ended when its hypotheses' sums are minus infinity."""
+
+    def __init__(
+        self,
+        models: Sequence[Transformer],
+        sources: Sentences,
+        limits: Sequence[int],
+        beam: int,
+        length_penalty: float,
+        workspace: Workspace,
+    ) -> None:
+        count, longest = len(sources), workspace.size(max(limits) + 1, _LEAST_POSITIONS)
+        self._beam, self._length_penalty = beam, length_penalty
+        self._decoders = [
+            IncrementalDecoder(model, sources, longest * beam, workspace) for model in models
         ]
-        index = None
-        if len(going) < len(live):
-            index = torch.tensor(going, dtype=torch.long, device=device)
-            live = [live[place] for place in going]
-            sums, parents, tokens = sums[index], parents[index], tokens[index]
-        for decoder in decoders if beam > 1 or index is not None else []:
-            decoder.reorder(parents, index)
-        history = torch.cat([history[parents.flatten()], tokens.reshape(-1, 1)], 1)
-    return finished
+        self._sentence_of_row = np.arange(count)
+        self._position = workspace.empty(1, dtype=torch.long).zero_()
+        self._slots = workspace.put(torch.arange(beam))
+        self._limits = workspace.put(padded(np.array(limits), count)[:, None])
+        self._sums = workspace.empty(count, beam, dtype=torch.float32).fill_(-torch.inf)
+        self._sums[:, 0].zero_()
+        self._history = workspace.empty(count, beam, longest + 1, dtype=torch.long).fill_(PAD)
+        self._history[..., 0].fill_(EOS)
+        # The best hypotheses that have reached EOS.
+        self._finished = workspace.empty(*self._history.shape, dtype=torch.long).fill_(PAD)
+        self._scores = workspace.empty(count, beam, dtype=torch.float64).fill_(-torch.inf)
+        # Zero at the slots of each hypothesis's past. Reordering this spares reordering caches.
+        dtype = models[0].tokens.weight.dtype
+        self._visible = workspace.empty(count, beam, longest * beam, dtype=dtype).fill_(-torch.inf)
+
+    def encode(self) -> None:
+        for decoder in self._decoders:
+            decoder.encode()
+
+    def step(self, rows: int, positions: int) -> None:
+        """One more token for the first `rows`, whose hypotheses fit within `positions`."""
+        beam, position, slots = self._beam, self._position, self._slots
+        sums, history = self._sums[:rows], self._history[:rows, :, : positions + 1]
+        visible = self._visible[:rows, :, : positions * beam]
+        visible.scatter_(2, slots[:, None].expand(rows, beam, 1), 0)
+        newest = history.index_select(2, position).flatten()
+        opinions = [decoder.step(newest, position, slots, visible) for decoder in self._decoders]
+        table = mix(opinions).unflatten(0, (rows, beam))
+
+        endings = (sums + table[..., EOS]).masked_fill_(position == 0, -torch.inf)
+        length = position.add_(1)
+        slots.add_(beam)
+        table[..., : MASK + 1].fill_(-torch.inf)
+        best, tokens = top(table, min(beam, table.shape[2]))
+        longer, chosen = (sums[..., None] + best).flatten(1).topk(beam)
+        longer.masked_fill_(length > self._limits[:rows], -torch.inf)
+        sums.copy_(longer.where(self._finish(endings, longer, history), -torch.inf))
+        if beam > 1:
+            parents = chosen // best.shape[2]
+            history.copy_(_take(history, parents))
+            visible.copy_(_take(visible, parents))
+        history.index_copy_(2, length, tokens.flatten(1).gather(1, chosen)[..., None])
+
+    def _finish(self, endings: Tensor, longer: Tensor, history: Tensor) -> Tensor:
+        """Keeps the best endings, and tells for each row whether to go on."""
+        rows, beam, columns = history.shape
+        scores, finished = self._scores[:rows], self._finished[:rows, :, :columns]
+        divisor = self._position.double() ** self._length_penalty
+        # An ending that ranks below the beam would not have been kept, so it does not count.
+        lowest = torch.cat([longer, endings], 1).topk(beam).values[:, -1:]
+        endings = endings.where(endings >= lowest, -torch.inf) / divisor
+        best, kept = torch.cat([scores, endings], 1).topk(beam)
+        scores.copy_(best)
+        finished.copy_(_take(torch.cat([finished, history], 1), kept))
+        return best[:, -1:] < longer[:, :1] / divisor
+
+    def ended(self, rows: int) -> list[int]:
+        return [row for row, best in enumerate(self._sums[:rows, 0].tolist()) if best == -np.inf]
+
+    def set_aside_ended(self, rows: int, positions: int) -> int:
+        """Moves ended sentences behind the others, and counts the others."""
+        for row in reversed(self.ended(rows)):
+            rows -= 1
+            if row == rows:
+                continue
+            self._sentence_of_row[[row, rows]] = self._sentence_of_row[[rows, row]]
+            for table in (self._scores, self._finished):
+                table[row], table[rows] = table[rows].clone(), table[row].clone()
+            for table in (self._limits, self._sums, self._history, self._visible):
+                table[row] = table[rows]
+            for decoder in self._decoders:
+                decoder.move(rows, row, positions * self._beam)
+        return rows
+
+    def hypotheses(self) -> list[list[Hypothesis]]:
+        order = self._sentence_of_row.argsort()
+        table = self._finished.cpu().numpy()[order, :, 1:]
+        is_real = table != PAD
+        tokens = iter(Sentences(table[is_real], is_real.sum(2).ravel()).to_lists())
+        scores = self._scores.cpu().numpy()[order].tolist()
+        found = ([Hypothesis(score, next(tokens)) for score in row] for row in scores)
+        return [[each for each in row if each.score > -np.inf] for row in found]
 
 
-def _restrict(log_probabilities: Tensor, is_first: bool, at_limit: list[int]) -> None:
-    log_probabilities[..., [PAD, UNKNOWN, MASK] + [EOS] * is_first] = -torch.inf
-    if at_limit:
-        log_probabilities[at_limit, :, EOS + 1 :] = -torch.inf
-
-
-def _best_continuations(
-    log_probabilities: Tensor, sums: Tensor, beam: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The best 2 x beam, so that `beam` remain even if every hypothesis ends here."""
-    sentences, width, vocabulary_size = log_probabilities.shape
-    per_hypothesis = min(beam + 1, vocabulary_size)
-    best, tokens = top(log_probabilities, per_hypothesis)
-    candidates = (sums[:, :, None] + best).flatten(1)
-    candidate_sums, flat = candidates.topk(min(2 * beam, candidates.shape[1]))
-    first_hypotheses = torch.arange(sentences, device=sums.device)[:, None] * width
-    return (
-        candidate_sums,
-        first_hypotheses + flat // per_hypothesis,
-        tokens.flatten(1).gather(1, flat),
-    )
+def _take(table: Tensor, hypotheses: Tensor) -> Tensor:
+    return table.gather(1, hypotheses[..., None].expand(-1, -1, table.shape[2]))
 
 
 def top(table: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -105,7 +164,3 @@ def top(table: Tensor, count: int) -> tuple[Tensor, Tensor]:
     columns = torch.cat([chosen.flatten(-2), rest], -1)
     values, places = table.gather(-1, columns).topk(count)
     return values, columns.gather(-1, places)
-
-
-def _is_done(finished: list[Hypothesis], beam: int, best_live_score: float) -> bool:
-    return len(finished) == beam and finished[-1].score >= best_live_score

@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 
 from dstrain.data.sentences import Sentences
+from dstrain.decoding.workspace import Workspace
 from dstrain.model.inputs import Packed, as_source
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.loss import chunk_rows
+
+# A GPU is no faster on fewer packed tokens, and each size needs a recording of its own.
+LEAST_TOKENS = 256
 
 
 class Hypothesis(NamedTuple):
@@ -22,9 +26,13 @@ class Hypothesis(NamedTuple):
     drafts: Sequence[list[int]] = ()
 
 
-def packed_source(model: Transformer, sources: Sentences) -> Packed:
+def packed_source(
+    model: Transformer, sources: Sentences, workspace: Workspace, least: int = LEAST_TOKENS
+) -> Packed:
+    """On the host, in a size that suits the workspace."""
     framed = sources.framed(start=model.settings.source_start_token, end=True)
-    return as_source(model.settings, framed)
+    needed = len(framed.tokens) + model.settings.length_head * len(framed)
+    return as_source(model.settings, framed, workspace.size(needed, least))
 
 
 def mix(log_probabilities: Sequence[Tensor]) -> Tensor:

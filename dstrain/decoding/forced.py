@@ -7,42 +7,55 @@ import numpy as np
 import torch
 
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import chunked_log_probabilities, packed_source
-from dstrain.model.inputs import as_packed, paired, to_device
+from dstrain.decoding.common import LEAST_TOKENS, chunked_log_probabilities, packed_source
+from dstrain.decoding.workspace import Workspace
+from dstrain.model.inputs import Packed, as_packed, padded, paired
 from dstrain.model.transformer import Transformer
 
 _BATCH_TOKENS = 8192
 
 
 def score_targets(
-    models: Sequence[Transformer], sources: Sentences, targets: Sentences, length_penalty: float
+    models: Sequence[Transformer],
+    sources: Sentences,
+    targets: Sentences,
+    length_penalty: float,
+    workspace: Workspace | None = None,
 ) -> list[float]:
     """What beam search would score each target."""
+    workspace = workspace or Workspace(models[0].tokens.weight.device)
     batches = np.cumsum(sources.lengths + targets.lengths + 2) // _BATCH_TOKENS
     edges = [*np.unique(batches, return_index=True)[1].tolist(), len(sources)]
-    sums = [
-        _sums(models, sources.between(start, stop), targets.between(start, stop))
-        for start, stop in itertools.pairwise(edges)
-    ]
+    sums = []
+    for edge in itertools.pairwise(edges):
+        with workspace.batch(*models):
+            sums.append(_sums(models, sources.between(*edge), targets.between(*edge), workspace))
     return (np.concatenate([[], *sums]) / (targets.lengths + 1) ** length_penalty).tolist()
 
 
-@torch.inference_mode()
-def _sums(models: Sequence[Transformer], sources: Sentences, targets: Sentences) -> np.ndarray:
-    device = models[0].tokens.weight.device
-    inputs = as_packed(targets.framed(start=True, end=False), 1)
+def _sums(
+    models: Sequence[Transformer], sources: Sentences, targets: Sentences, workspace: Workspace
+) -> np.ndarray:
     ended = targets.framed(start=False, end=True)
-    labels = torch.from_numpy(ended.tokens).to(device, torch.long)[:, None]
+    size = workspace.size(len(ended.tokens), LEAST_TOKENS)
+    inputs = as_packed(targets.framed(start=True, end=False), 1, size)
+    labels = workspace.put(padded(ended.tokens, size).long()[:, None])
+    chosen = workspace.empty(size, 1, dtype=torch.float32)
     # Neighbours with one source have it encoded once.
     counts = [len(list(same)) for _, same in itertools.groupby(sources.to_lists())]
-    firsts = np.cumsum(counts) - counts
-    states = []
+    distinct, pairs = sources.take(np.cumsum(counts) - counts), []
     for model in models:
-        sides = paired(packed_source(model, sources.take(firsts)), inputs, counts)
-        source, target = (to_device(side, device) for side in sides)
-        memories = model.memories(target, model.encode(source), source)
-        states.append(model.decode_in_order(target, memories))
-    chosen = [
-        table.gather(1, labels[chunk]) for chunk, table in chunked_log_probabilities(models, states)
-    ]
-    return np.add.reduceat(torch.cat(chosen).double().cpu().numpy()[:, 0], ended.offsets[:-1])
+        sides = paired(packed_source(model, distinct, workspace), inputs, counts)
+        pairs.append([Packed(*map(workspace.put, side)) for side in sides])
+
+    def score() -> None:
+        states = [
+            model.decode_in_order(target, model.memories(target, model.encode(source), source))
+            for model, (source, target) in zip(models, pairs, strict=True)
+        ]
+        for chunk, table in chunked_log_probabilities(models, states):
+            chosen[chunk] = table.gather(1, labels[chunk])
+
+    workspace.run(score)
+    by_token = chosen[: len(ended.tokens), 0].cpu().double().numpy()
+    return np.add.reduceat(by_token, ended.offsets[:-1])

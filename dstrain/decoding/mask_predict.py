@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, positions_within
+from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences
 from dstrain.decoding.common import (
+    LEAST_TOKENS,
     Hypothesis,
     chunked_log_probabilities,
     mix,
     packed_source,
 )
-from dstrain.model.inputs import as_packed, paired, sentence_bounds, to_device
+from dstrain.decoding.workspace import Workspace
+from dstrain.model.inputs import Packed, as_packed, padded, paired, sentence_bounds
+from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer
 
 # A word and EOS.
@@ -29,11 +32,10 @@ class Iteration(NamedTuple):
     remasked: Tensor
 
 
-def remasked_counts(lengths: np.ndarray, iteration: int, iterations: int) -> np.ndarray:
-    return np.maximum(1, lengths * (iterations - iteration) // iterations)
+def remasked_counts(lengths: Tensor, iteration: Tensor | int, iterations: int) -> Tensor:
+    return (lengths * (iterations - iteration) // iterations).clamp(min=1)
 
 
-@torch.inference_mode()
 def mask_predict(
     models: Sequence[Transformer],
     sources: Sentences,
@@ -42,64 +44,114 @@ def mask_predict(
     candidates: int,
     length_penalty: float = 1.0,
     trace: list[Iteration] | None = None,
+    workspace: Workspace | None = None,
 ) -> list[list[Hypothesis]]:
     """`candidates` hypotheses per source, from the likeliest length to the least likely."""
-    packed = [packed_source(model, sources) for model in models]
-    device = models[0].tokens.weight.device
-    encoded = [
-        model.encode(to_device(each, device)) for model, each in zip(models, packed, strict=True)
-    ]
-    starts = [torch.from_numpy(sentence_bounds(each)[0]).to(device) for each in packed]
-    length_logits = list(map(Transformer.length_logits, models, encoded, starts))
-    lengths = _likeliest_lengths(length_logits, limits, candidates)
-    total, memories = int(lengths.sum()), []
-    masks = as_packed(Sentences(np.full(total, MASK), lengths), 1)
-    for model, source, states in zip(models, packed, encoded, strict=True):
-        sides = paired(source, masks, [candidates] * len(sources))
-        source, target = (to_device(side, device) for side in sides)
-        memories.append(model.memories(target, states, source))
+    workspace = workspace or Workspace(models[0].tokens.weight.device)
+    with workspace.batch(*models, iterations):
+        encoders = [_Encoder(model, sources, workspace) for model in models]
 
-    shape = len(lengths), int(lengths.max())
-    tokens = torch.full(shape, PAD, device=device)
-    # Padding is certain, and sorts after any real token, so it is never masked.
-    scores = torch.zeros(shape, device=device)
-    cell_numbers = np.repeat(np.arange(len(lengths)) * shape[1], lengths) + positions_within(
-        lengths
-    )
-    cells = torch.from_numpy(cell_numbers).to(device)
-    places = torch.arange(total, device=device)
-    passes = []
-    for iteration in range(1, iterations + 1):
-        hidden = [
-            model.decode_from(target, memory).index_select(0, places)
-            for model, memory in zip(models, memories, strict=True)
-        ]
-        for chunk, table in chunked_log_probabilities(models, hidden):
-            table[:, [PAD, UNKNOWN, MASK]] = -torch.inf
-            chosen = cells[places[chunk]]
-            scores.view(-1)[chosen], tokens.view(-1)[chosen] = table.max(-1)
-        passes.append(tokens.clone())
-        counts = remasked_counts(lengths, iteration, iterations) * (iteration < iterations)
-        turns = scores.clamp(max=0).argsort(stable=True).argsort()
-        remasked = turns < torch.from_numpy(counts).to(device)[:, None]
-        if trace is not None:
-            trace.append(Iteration(passes[-1], scores.clone(), remasked))
-        target.tokens[:total] = tokens.masked_fill(remasked, MASK).view(-1)[cells]
-        places = remasked.view(-1)[cells].nonzero()[:, 0]
+        def encode() -> None:
+            for encoder in encoders:
+                encoder.run()
 
-    totals = scores.sum(1).cpu().numpy() / lengths**length_penalty
+        workspace.run(encode)
+        lengths = _likeliest_lengths([each.length_logits for each in encoders], limits, candidates)
+        drafts = _Drafts(encoders, lengths, iterations, workspace)
+        passes, counts = [], torch.from_numpy(lengths.ravel())
+        for iteration in range(1, iterations + 1):
+            workspace.run(drafts.step, workspace.size(int(counts.sum()), LEAST_TOKENS))
+            counts = remasked_counts(torch.from_numpy(lengths.ravel()), iteration, iterations)
+            passes.append(drafts.tokens.clone())
+            if trace is not None:
+                state = passes[-1], drafts.scores, drafts.is_masked & (iteration < iterations)
+                trace.append(Iteration(*(_as_rows(each, lengths) for each in state)))
+        totals = _as_rows(drafts.scores, lengths).sum(1).numpy() / lengths.ravel() ** length_penalty
+        tokens = _as_rows(torch.stack(passes, 1), lengths).mT
+
     hypotheses = []
-    for score, rows in zip(totals.tolist(), torch.stack(passes, 1).tolist(), strict=True):
-        *drafts, last = ([token for token in row if token not in (PAD, EOS)] for row in rows)
-        hypotheses.append(Hypothesis(score, last, drafts))
-    return [hypotheses[first : first + candidates] for first in range(0, shape[0], candidates)]
+    for score, rows in zip(totals.tolist(), tokens.tolist(), strict=True):
+        *earlier, last = ([token for token in row if token not in (PAD, EOS)] for row in rows)
+        hypotheses.append(Hypothesis(score, last, earlier))
+    return [hypotheses[first : first + candidates] for first in range(0, len(totals), candidates)]
+
+
+class _Encoder:
+    """One model's view of the sources: logits over lengths, and each layer's keys and values."""
+
+    def __init__(self, model: Transformer, sources: Sentences, workspace: Workspace) -> None:
+        self.model, settings, dtype = model, model.settings, model.tokens.weight.dtype
+        self.source, rows = packed_source(model, sources, workspace), workspace.size(len(sources))
+        self._inputs = Packed(*map(workspace.put, self.source))
+        self._starts = workspace.put(padded(sentence_bounds(self.source)[0], rows))
+        self.length_logits = workspace.empty(rows, settings.max_positions, dtype=dtype)
+        shape = len(self.source.tokens), settings.heads, settings.width // settings.heads
+        self.memories = workspace.empty(settings.decoder_layers, 2, *shape, dtype=dtype)
+
+    def run(self) -> None:
+        encoded = self.model.encode(self._inputs)
+        self.length_logits.copy_(self.model.length_logits(encoded, self._starts))
+        for memory, pair in zip(self.memories, self.model.keys_and_values(encoded), strict=True):
+            memory[0], memory[1] = pair
+
+
+class _Drafts:
+    """All candidates, packed: each token, its log-probability, and whether it is predicted next."""
+
+    def __init__(
+        self, encoders: list[_Encoder], lengths: np.ndarray, iterations: int, workspace: Workspace
+    ) -> None:
+        self._models, self._iterations = [each.model for each in encoders], iterations
+        size = workspace.size(lengths.sum(), LEAST_TOKENS)
+        masks = as_packed(Sentences(np.full(lengths.sum(), MASK), lengths.ravel()), 1, size)
+        self._target, self._memories = Packed(*map(workspace.put, masks)), []
+        for encoder in encoders:
+            source, target = paired(encoder.source, masks, [lengths.shape[1]] * len(lengths))
+            ranges = workspace.put(target.other), workspace.put(source.other)
+            attend = encoder.model.decoder.attention(*ranges)
+            self._memories.append([Memory(key, value, attend) for key, value in encoder.memories])
+        self._iteration = workspace.empty(1, dtype=torch.long).zero_()
+        self.tokens = workspace.empty(size, dtype=torch.long).fill_(PAD)
+        self.scores = workspace.empty(size, dtype=torch.float32).zero_()
+        self.is_masked = workspace.put(masks.tokens == MASK)
+
+    def step(self, most_masked: int) -> None:
+        target = self._target._replace(tokens=self.tokens.masked_fill(self.is_masked, MASK))
+        places = (~self.is_masked).int().argsort(stable=True)[:most_masked]
+        states = [
+            model.decode_from(target, memories).index_select(0, places)
+            for model, memories in zip(self._models, self._memories, strict=True)
+        ]
+        for chunk, table in chunked_log_probabilities(self._models, states):
+            for piece in (PAD, UNKNOWN, MASK):
+                table[:, piece].fill_(-torch.inf)
+            chosen = places[chunk]
+            for kept, new in zip((self.scores, self.tokens), table.max(-1), strict=True):
+                kept.index_copy_(0, chosen, new.where(self.is_masked[chosen], kept[chosen]))
+        self._mask_least_probable()
+
+    def _mask_least_probable(self) -> None:
+        starts, stops = self._target.own
+        is_real = stops > starts
+        # By sentence and then by score, so that a token's position is its rank in its sentence.
+        order = self.scores.clamp(max=0).argsort(stable=True)
+        order = order[starts.where(is_real, len(starts))[order].argsort(stable=True)]
+        counts = remasked_counts(stops - starts, self._iteration.add_(1), self._iterations)
+        self.is_masked.scatter_(0, order, is_real & (self._target.positions < counts))
+
+
+def _as_rows(packed: Tensor, lengths: np.ndarray) -> Tensor:
+    """On the host, a row for each candidate, padded with zeros."""
+    is_real = torch.from_numpy(np.arange(lengths.max()) < lengths.reshape(-1, 1))
+    rows = torch.zeros(*is_real.shape, *packed.shape[1:], dtype=packed.dtype)
+    rows[is_real] = packed[: lengths.sum()].cpu()
+    return rows
 
 
 def _likeliest_lengths(logits: Sequence[Tensor], limits: Sequence[int], count: int) -> np.ndarray:
-    """`count` for each source in turn. A length includes EOS, and a limit does not."""
-    classes = min(each.shape[1] for each in logits)
-    table = mix([each[:, :classes].float().log_softmax(-1) for each in logits]).cpu()
-    longest = np.array(limits)[:, None] + 1
+    """[sources, count]. A length includes EOS, and a limit does not."""
+    classes, longest = min(each.shape[1] for each in logits), np.array(limits)[:, None] + 1
+    table = mix([each[: len(limits), :classes].float().log_softmax(-1) for each in logits]).cpu()
     table[torch.from_numpy(np.arange(classes) > longest)] = -torch.inf
     order = table.argsort(descending=True, stable=True).numpy()
-    return order.take(range(count), 1, mode="clip").clip(_SHORTEST, longest).ravel()
+    return order.take(range(count), 1, mode="clip").clip(_SHORTEST, longest)

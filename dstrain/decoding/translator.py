@@ -16,6 +16,7 @@ from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import Iteration, mask_predict
 from dstrain.decoding.search import Search, only_for_mask_predict
 from dstrain.decoding.splitting import best_joins, composed, split_line
+from dstrain.decoding.workspace import Workspace
 from dstrain.errors import UserError
 from dstrain.files import Paths, as_list
 from dstrain.hardware import choose_device, choose_dtype
@@ -51,6 +52,7 @@ class Translator:
         self.languages = self._config.languages
         self.source_language, self.target_language = self.languages
         self.device = self._models[0].tokens.weight.device
+        self._workspace = Workspace(self.device)
         self.vocabularies = models[0].vocabularies
         self._source_vocabulary = self.vocabularies[self.source_language]
         self._target_vocabulary = self.vocabularies[self.target_language]
@@ -78,6 +80,11 @@ class Translator:
         for model in models:
             model.transformer.to(chosen, dtype)
         return cls(models, cls.load(rerank, device, precision=precision) if rerank else None)
+
+    def copy_weights_from(self, models: Sequence[StoredModel]) -> None:
+        """In place, from models of the same shapes, so that recorded steps stay valid."""
+        for own, model in zip(self._models, models, strict=True):
+            own.load_state_dict(model.transformer.state_dict())
 
     def translate(
         self,
@@ -113,7 +120,8 @@ class Translator:
             np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
         )
         scores = np.full(len(sources), np.nan)
-        scores[fits] = score_targets(self._scorers, left.take(fits), right.take(fits), penalty)
+        pairs = left.take(fits), right.take(fits)
+        scores[fits] = score_targets(self._scorers, *pairs, penalty, self._workspace)
         return scores.tolist()
 
     def trace(self, sentence: str, **options: Any) -> list[str]:
@@ -143,14 +151,16 @@ class Translator:
         lines = [self._parts(sentence, search) for sentence in sentences]
         texts = [part for parts in lines for part in parts]
         sources = self._source_vocabulary.encode(texts)
-        size = search.batch_size or max(1, _BATCH_HYPOTHESES[self.device.type] // search.width)
+        usual = self._workspace.size(max(1, _BATCH_HYPOTHESES[self.device.type] // search.width))
         found: dict[int, list[Hypothesis]] = {}
-        batches = list(_similar_lengths(sources.lengths, size))
+        # The longest come off the end first, so that the workspace seldom has to grow.
+        batches = list(_similar_lengths(sources.lengths, search.batch_size or usual))[::-1]
         while batches:
             batch = batches.pop()
             try:
                 found |= zip(batch.tolist(), self._search(sources.take(batch), search), strict=True)
             except torch.OutOfMemoryError:
+                self._workspace.release()
                 if len(batch) == 1:
                     raise UserError(
                         "One sentence does not fit in GPU memory. Use --device cpu."
@@ -168,8 +178,8 @@ class Translator:
         shared = self._models, sources, limits.tolist()
         if search.iterations:
             sizes = search.iterations, search.width
-            return mask_predict(*shared, *sizes, search.length_penalty, trace)
-        return beam_search(*shared, search.width, search.length_penalty)
+            return mask_predict(*shared, *sizes, search.length_penalty, trace, self._workspace)
+        return beam_search(*shared, search.width, search.length_penalty, self._workspace)
 
     def _as_text(
         self, sources: list[str], found: list[list[Hypothesis]], search: Search, needs_scores: bool
