@@ -17,12 +17,15 @@ from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.stored import StoredModel
 from dstrain.objectives.base import Objective, Row
+from dstrain.replay import can_record
 from dstrain.seeds import Purpose
 from dstrain.tracking.meter import perplexity
 from dstrain.training.task import Task
 
 # The deadline is checked between chunks of this many sentences.
 _DECODING_CHUNK = 256
+# Recorded steps are tied to a copy of the weights, which a larger model has no room to keep.
+_MOST_KEPT_WEIGHTS = 1 << 28
 
 
 class Validator:
@@ -30,6 +33,7 @@ class Validator:
         self, task: Task, objective: Objective, shape: RowShape, rows_per_batch: int, ranks: Ranks
     ) -> None:
         self._task, self._ranks = task, ranks
+        self._kept: Translator | None = None
         self.tokens = 0
         self._batches: dict[str, list[list[Row]]] = {}
         # Dev masks follow the rows, so these must not depend on the recipe's batch size.
@@ -95,8 +99,18 @@ class Validator:
             "dev_accuracy": correct / max(labels, 1),
         } | ({"dev_length_perplexity": perplexity(length_nll / lengths)} if lengths else {})
 
+    def _translator(self, model: StoredModel) -> Translator:
+        if self._kept:
+            self._kept.copy_weights_from([model])
+            return self._kept
+        translator = Translator([model])
+        weights = sum(weight.numel() for weight in model.transformer.parameters())
+        if can_record(translator.device) and weights <= _MOST_KEPT_WEIGHTS:
+            self._kept = translator
+        return translator
+
     def _bleu(self, model: StoredModel, deadline: float) -> dict[str, float]:
-        translator, valid = Translator([model]), self._task.recipe.valid
+        translator, valid = self._translator(model), self._task.recipe.valid
         search: dict[str, Any] = {"beam": valid.beam}
         if translator.is_mask_predict:
             search = {"iterations": valid.iterations, "length_candidates": 1}
