@@ -219,7 +219,7 @@ def test_prose_of_other_editions(language, sentences):
         "== Xyz ==\n[https://example.org The site of the town.]",
         "== Xyz ==\n* Ann Mist: ''The Town by the Lake.'' Fog Press, Mistville 1998, S. 3–5.",
         "== Xyz ==\n* Mist, A. (1998). The Town by the Lake. Fog Press of Mistville.",
-        "== Xyz ==\n* [[Fog]] – A cloud near the ground.",
+        "== Xyz ==\n* [[Rain]]\n* [[Fog]] – A cloud near the ground.",
     ],
 )
 def test_reference_and_link_sections_are_left_out_in_any_edition(section):

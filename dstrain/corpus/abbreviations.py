@@ -41,7 +41,7 @@ def writes_ordinals_with_stop(language: Language) -> bool:
 
 def stop_is_part_of_word(before: str, following: str, language: Language, is_cased: bool) -> bool:
     """`before` is the text up to the stop, and `following` the word after it."""
-    *_, previous, word = ["", "", *before.split()]
+    *_, previous, word = ["", "", *before.rsplit(maxsplit=2)]
     word = word.lstrip("\"'“‘„«([")
     forms = {word} if is_cased else {word, word.capitalize()}
     if any(map(_TITLE.fullmatch, forms)):
@@ -61,8 +61,10 @@ def stop_is_part_of_word(before: str, following: str, language: Language, is_cas
         or (language.code != "en" and _WITHOUT_VOWELS.fullmatch(word))
         or (_ORDINAL.fullmatch(word) and writes_ordinals_with_stop(language))
     )
-    openers = _OPENERS.get(language.code, "").split()
-    return bool(may_be_part) and (following if is_cased else following.title()) not in openers
+    if not may_be_part:
+        return False
+    opener = following if is_cased else following.title()
+    return opener not in _OPENERS.get(language.code, "").split()
 
 
 @cache

@@ -42,7 +42,9 @@ _UNSPACED_STOP = re.compile(
     f"|(?<=[{_WIDE}]\\.)(?=[ {_WIDE}]|$)"
     "|(?<=[^0-9０-９A-ZＡ-Ｚ]．)|(?<=[0-9０-９]{2}．)(?![0-9０-９]))"
 )
-_QUOTATION_END = re.compile('[。！？][”」』"]')
+_QUOTATION_END = re.compile('[。！？][”」』"）)]')
+_CARRIES_ON = re.compile("[ぁ-ん，、。；的等（(「『]")
+_WHOLLY_QUOTED = re.compile(r' *[「『（(“„«"]([^「」『』（）()“”„«»"]+)[」』）)”“»"] *')
 _NEXT_WORD = re.compile(r""" +["'“‘„«»(\[¿¡ ]{0,6}+(\w+\.?|.)""")
 _WORD_CHARACTER = re.compile(r"\w")
 
@@ -50,7 +52,13 @@ _WORD_CHARACTER = re.compile(r"\w")
 def split_sentences(text: str, lang: str) -> list[str]:
     """The pieces join to `text`. The last may lack a full stop, and a piece without a word
     stays with the one before it."""
-    spans = pairwise([0, *sentence_ends(text, lang), len(text)])
+    ends = [0]
+    for end in [*sentence_ends(text, lang), len(text)]:
+        # A quotation that is part of no sentence may hold several.
+        if quoted := _WHOLLY_QUOTED.fullmatch(text, ends[-1], end):
+            ends += [quoted.start(1) + inner for inner in sentence_ends(quoted[1], lang)]
+        ends.append(end)
+    spans = pairwise(ends)
     starts = [start for start, end in spans if _WORD_CHARACTER.search(text, start, end)]
     return [text[start:end] for start, end in pairwise([0, *starts[1:], len(text)])]
 
@@ -70,7 +78,7 @@ def sentence_ends(text: str, lang: str) -> list[int]:
 def is_segmented(text: str) -> bool:
     """Whether Japanese or Chinese has spaces between its words, not just around Latin ones."""
     # Counting bytes gives Latin letters a third of the weight.
-    return " " in text and 30 * len(_SPACED_WORDS.findall(text)) > len(text.encode())
+    return " " in text and 30 * len(_SPACED_WORDS.findall(text)) > len(text.encode(errors="ignore"))
 
 
 def _unspaced_ends(text: str, language: Language) -> list[int]:
@@ -90,12 +98,13 @@ def _unspaced_ends(text: str, language: Language) -> list[int]:
 def _ends_with_quotation(text: str, start: int, end: int, language: Language) -> bool:
     if not _QUOTATION_END.match(text, end - 2):
         return False
-    if end == len(text):
+    is_aside = text[start] in "（("
+    if end == len(text) and not is_aside:
         return True
     # Chinese ends reported speech inside the quotation marks; Japanese carries on after them.
-    if language.code == "ja":
-        return (start == 0 or text[start - 1] in "。」") and text[end] == "「"
-    return (start == 0 or text[start - 1] in "：:，。”」") and text[end] not in "，。、；的（("
+    is_speech = language.code != "ja" and not is_aside
+    introduced = start == 0 or text[start - 1] in ("：:，。" if is_speech else "。")
+    return introduced and not _CARRIES_ON.match(text, end)
 
 
 def _enclosed_spans(text: str) -> Iterator[tuple[int, int]]:

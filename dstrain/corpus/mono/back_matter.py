@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import methodcaller
 
 _HEADING = "|".join(
     [
@@ -39,12 +40,14 @@ _HEADINGS = re.compile(
 _LINK_OR_NUMBER = re.compile(r"https?://|\[//|ISBN|ISSN|\b(?:doi|DOI)[:|]")
 _BARE_LINK = re.compile(r"[: ]*+\[(?:https?:)?//[^\[\]]*+\]\W*")
 _LINK_ITEM = re.compile(r"[*#: ']*+\[(?:https?:)?//|.*ISBN")
+# A template alone, or a link and its gloss. Within an article, such a list is content.
+_SEE_ALSO = re.compile(r"\{\{[^{}]*+\}\}\W*$|\[\[[^\[\]\d]*+\]\](?:\W*$| [-–—] )")
+_PARAGRAPH = re.compile(r"\w|''|\[\[[^:\]]*+\]\]")
+_is_item = methodcaller("startswith", ("*", "#"))
 _YEAR = r"\b(?:1[5-9]|20)\d\d"
 _CITATION = re.compile(
-    # A template alone, or a link and its gloss.
-    r"\{\{[^{}]*+\}\}\W*$|\[\[[^\[\]\d]*+\]\](?:\W*$| [-–—] )"
     # An author and a title, then a year; or an author and a year, then a title.
-    rf"|\W{{0,3}}[^\W\d][^:]{{2,60}}(?:: |[.,] ''|\. ).{{0,300}}(?:[,.(] ?|[,.] \w+ ){_YEAR}\b"
+    rf"\W{{0,3}}[^\W\d][^:]{{2,60}}(?:: |[.,] ''|\. ).{{0,300}}(?:[,.(] ?|[,.] \w+ ){_YEAR}\b"
     r"(?:\)?[.,;:]? ?(?:\w{1,3}\.|[\d–-]+|—)){0,6}\W*$"
     rf"|\W{{0,3}}[^\W\d][^()]{{2,80}} \({_YEAR}[a-z]?\)[.:] "
 )
@@ -58,14 +61,23 @@ def is_citation(item: str) -> bool:
     return bool(_LINK_OR_NUMBER.search(item) or _CITATION.match(item))
 
 
-def without_reference_lists(lines: Iterable[str]) -> Iterator[str]:
+def without_reference_lists(lines: Iterable[str], sentence_end: re.Pattern[str]) -> Iterator[str]:
     """Wikitext less its bare links, and its lists that are at least half citations or links."""
-    for is_list, group in groupby(lines, lambda line: line.startswith(("*", "#"))):
-        if not is_list:
-            yield from ("" if _BARE_LINK.fullmatch(line) else line for line in group)
+    groups = [list(group) for _, group in groupby(lines, _is_item)]
+    backwards = reversed(range(len(groups)))
+    last_prose = next((at for at in backwards if any(map(_PARAGRAPH.match, groups[at]))), 0)
+    for at, group in enumerate(groups):
+        if not _is_item(group[0]):
+            yield from (
+                "" if "//" in line and _BARE_LINK.fullmatch(line) else line for line in group
+            )
             continue
-        items = list(group)
-        cited = [is_citation(item.lstrip("*#: ")) for item in items]
         yield ""
-        if 2 * sum(cited) < len(items):
-            yield from (item for item in items if not _LINK_ITEM.match(item))
+        if not sentence_end.search("".join(group)):
+            continue
+        items = [line.lstrip("*#: ") for line in group]
+        cited = sum(
+            is_citation(item) or bool(at > last_prose and _SEE_ALSO.match(item)) for item in items
+        )
+        if 2 * cited < len(items):
+            yield from (line for line in group if not _LINK_ITEM.match(line))

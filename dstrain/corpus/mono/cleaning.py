@@ -101,10 +101,9 @@ def is_clean(sentence: str, language: str) -> bool:
 def _is_prose(sentence: str, language: str) -> bool:
     written = find_language(language)
     if not written.is_unspaced:
-        words = sentence.split()
-        # A letter without a capital, as in Georgian, is its own title case.
-        starts_midway = words and words[0].isalpha() and words[0].islower()
-        starts_midway = starts_midway and words[0].title() != words[0]
+        words = sentence.split(maxsplit=MIN_WORDS)
+        is_lower_case = words and words[0].islower() and words[0].isalpha()
+        starts_midway = is_lower_case and written.script != "Geor"  # which has no capitals
         is_long_enough = len(words) >= MIN_WORDS if written.spaces_words else len(sentence) >= 20
         return is_long_enough and len(sentence) <= MAX_SPACED_CHARACTERS and not starts_midway
     family = "ja" if language == "ja" else "zh"

@@ -26,7 +26,7 @@ _INSIDE_NUMBER = re.compile(
 
 def with_numbers_intact(text: str, language: str) -> str:
     """Resolves the marks above. Digits that would run together get a HOLE between them."""
-    if _UNCLOSED.search(text):
+    if LEVEL in text or RAISED in text or LOWERED in text:
         text = _UNCLOSED.sub(HOLE, _SHIFTED.sub(lambda match: _shifted(match, language), text))
     if SEAM in text:
         text = _INSIDE_NUMBER.sub(HOLE, _BEFORE_FRACTION.sub(" ", text)).replace(SEAM, "")

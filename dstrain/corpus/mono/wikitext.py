@@ -60,7 +60,8 @@ def wikitext_paragraphs(text: str, language: str, traditional: bool) -> list[str
     written = find_language(language)
     sentence_end = re.compile(f"[{written.sentence_ends}]" if written.marks_sentence_ends else "")
     paragraphs = []
-    for line in _unwrapped(without_reference_lists(_top_level_lines(text)), language):
+    lines = without_reference_lists(_top_level_lines(text), sentence_end)
+    for line in _unwrapped(lines, language):
         if line.startswith(_NOT_PROSE_STARTS) or not sentence_end.search(line):
             continue
         if _LONE_PICTURE.fullmatch(line):
