@@ -155,18 +155,18 @@ class Distillation:
         }
         if not splits["train"].sentences:
             raise UserError("Every translation is empty or out of proportion. Use a better model.")
-        for name in ("dev", "devtest", "test"):
-            if name in original.splits:
-                splits[name] = write_split(
-                    staging, name, self._languages, self._corpus.blocks(name)
-                )
+        for name in original.held_out:
+            splits[name] = write_split(staging, name, self._languages, self._corpus.blocks(name))
         manifest = Manifest(
             input_fingerprint=self._fingerprint,
             languages=self._languages,
             vocabularies=write_vocabularies(staging, self._vocabularies),
             splits=splits,
             settings=self._settings,
-            counts={"train": dict(counts)},
+            counts={"train": dict(counts)}
+            | {
+                name: original.counts[name] for name in original.held_out if name in original.counts
+            },
             conventions={},
         )
         corpus_folder.publish(staging, out, manifest)
