@@ -111,6 +111,14 @@ def test_a_short_first_pair_is_no_header(tmp_path, first):
     assert read(tmp_path, "\t".join(first) + f"\n{ROWS}") == [first, *PAIRS]
 
 
+def test_totals_and_padding_are_no_text(tmp_path):
+    content = '猫。, "ねこ, です。", 1\n狗。, いぬ。, 2\nTotal, , 3\n'
+    assert read(tmp_path, content, ".csv", ["1", "2"]) == [
+        ("猫。", "ねこ, です。"),
+        ("狗。", "いぬ。"),
+    ]
+
+
 def test_columns_are_found_by_their_names_or_chosen(tmp_path):
     rows = [[f"s{n}", target, 0.9, "fine", source] for n, (source, target) in enumerate(PAIRS)]
     assert read(tmp_path, saved([["id", "ja", "score", "note", "zh"], *rows]), ".csv") == PAIRS
@@ -144,6 +152,7 @@ def test_json_lines(tmp_path, record, columns):
         (".tsv", f"{ROWS}乙,い\n", "line 4: 1 field"),
         (".tsv", f"{ROWS}乙\t丙\tい\n", "line 4: 3 field"),
         (".tsv", "猫在睡觉。,猫が寝ています。\n", "line 1: 1 field"),
+        (".csv", "甲。,0.5\n乙。,0.7\n", "--columns"),
         (".csv", '甲,あ\n"乙,い\n丙,う\n', "line 2: a quoted cell"),
         (".jsonl", '{"a": "甲", "b": "あ"}', "--columns"),
         (".jsonl", '{"zh": "甲", "ja": "あ"}\n{"zh": "乙"}', "line 2: 'ja' is missing"),

@@ -84,7 +84,7 @@ def decode_lines(stream: IO[bytes], name: str) -> Iterator[str]:
         # UTF-16 without a byte-order mark can decode as UTF-8, but then holds NULs.
         if "\0" in line:
             raise UserError(
-                f"{name}, line {number}: not UTF-8 text. Convert the file, for example with "
-                "`iconv -f ITS_ENCODING -t UTF-8`."
+                f"{name}, line {number}: not UTF-8 text, or holds a NUL. Convert the file, for "
+                "example with `iconv -f ITS_ENCODING -t UTF-8`."
             )
         yield as_one_line(line.rstrip("\r\n").removeprefix("\ufeff"))

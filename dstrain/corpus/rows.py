@@ -48,7 +48,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
     # In a tie, the mark that is rarer in text is the delimiter.
     delimiter = max("\t;,", key=rows_of_one_width)
     seconds = [row[1] for row in csv.reader(head, delimiter=delimiter) if any(row[1:])]
-    is_padded = all(cell.startswith(" ") for cell in seconds)
+    is_padded = all(cell.startswith(" ") or delimiter in cell or '"' in cell for cell in seconds)
     return _parsed(path, delimiter=delimiter, skipinitialspace=is_padded)
 
 

@@ -27,7 +27,8 @@ class Table:
 
     def pairs(self) -> Iterator[tuple[int, Pair]]:
         if self.format in (".tsv", ".csv"):
-            return self._from_rows((tsv_rows if self.format == ".tsv" else csv_rows)(self.path))
+            rows = (tsv_rows if self.format == ".tsv" else csv_rows)(self.path)
+            return _without_footer(self._from_rows(rows))
         return self._from_records(json_records(self.path))
 
     def _from_rows(self, rows: Iterator[Row]) -> Iterator[tuple[int, Pair]]:
@@ -120,8 +121,10 @@ class Table:
         named = [each if len(each) == 1 else [i for i in each if i in texts] for each in named]
         if len(named[0]) == len(named[1]) == 1:
             return named[0] + named[1]
-        if is_ordered and (len(texts) == 2 or width == 2):
-            return texts if len(texts) == 2 else [0, 1]
+        if is_ordered and len(texts) == 2:
+            return texts
+        if is_ordered and width == 2 and not texts:
+            return [0, 1]
         if width < 2:
             raise UserError(
                 f"{self.path}, line {line}: 1 field, not 2. Each line needs the source and the "
@@ -144,6 +147,17 @@ class Table:
                 f"--columns {_choices(header, width)}."
             )
         return names.index(plain(name))
+
+
+def _without_footer(pairs: Iterator[tuple[int, Pair]]) -> Iterator[tuple[int, Pair]]:
+    """A last row with a label on one side alone, such as Total, is no pair."""
+    last = None
+    for numbered in pairs:
+        if last:
+            yield last
+        last = numbered
+    if last and (len(_filled(last[1])) == 2 or not may_be_name("".join(last[1]))):
+        yield last
 
 
 def _choices(header: list[str], width: int) -> str:

@@ -1,6 +1,5 @@
 """The folder that `prepare` writes: it holds one whole corpus or none, never a mix."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,8 @@ from dstrain.errors import UserError
 from dstrain.files import LOCK_NAME, exclusive, remove, staged, sync, write_json
 
 STAGING_NAME = ".partial"
-# In the staging folder, it lists the files of a corpus that is being replaced.
-_JOURNAL_NAME = "replacing.json"
+# It marks the staging folder as dstrain's, and lists the files that are being replaced.
+_JOURNAL_NAME = "dstrain-journal"
 _CORPUS_FILE = re.compile(
     r"(?:train|dev|devtest|test|(?:test|mono|mono-dev)\.[\w.-]+)-\d{5}\.tar|vocab(?:\.[\w-]+)?\.model"
 )
@@ -29,13 +28,14 @@ def claimed(folder: Path, inputs: Sequence[Path] = (), keeps_work: bool = False)
         _refuse_foreign(folder, inputs)
     with exclusive(folder):
         _clear_broken_replacement(folder)
+        if not keeps_work:
+            remove(staging)
+        staging.mkdir(exist_ok=True)
+        (staging / _JOURNAL_NAME).write_text("")
         if keeps_work:
-            staging.mkdir(exist_ok=True)
             yield staging
             remove(staging)
             return
-        remove(staging)
-        staging.mkdir()
         try:
             yield staging
         finally:
@@ -55,14 +55,12 @@ def _refuse_foreign(folder: Path, inputs: Sequence[Path]) -> None:
     if not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a new folder.")
     own, staging = _own_files(folder), folder / STAGING_NAME
-    if staging.exists():
-        is_foreign = not own and not (folder / LOCK_NAME).exists()
-    else:
-        is_foreign = not own and bool(_contents(folder))
-    if is_foreign:
-        name = min(_contents(folder), default=STAGING_NAME)
+    foreign = set() if own or staging.exists() else _contents(folder)
+    if any(staging.glob("*")) and not (staging / _JOURNAL_NAME).exists():
+        foreign = {STAGING_NAME}
+    if foreign:
         raise UserError(
-            f"{folder} is not a prepared corpus, and holds {name}. Give --out a new folder."
+            f"{folder} is not a prepared corpus, and holds {min(foreign)}. Give --out a new folder."
         )
     replaced = [(folder / name).resolve() for name in (*own, STAGING_NAME)]
     for path in inputs:
@@ -91,9 +89,9 @@ def _own_files(folder: Path) -> set[str]:
 def _clear_broken_replacement(folder: Path) -> None:
     journal = folder / STAGING_NAME / _JOURNAL_NAME
     if journal.exists() and not (folder / MANIFEST_NAME).exists():
-        for name in json.loads(journal.read_text()):
+        for name in filter(_CORPUS_FILE.fullmatch, journal.read_text().split()):
             (folder / name).unlink(missing_ok=True)
-    journal.unlink(missing_ok=True)
+        journal.write_text("")
 
 
 def is_up_to_date(folder: Path, input_fingerprint: str, overwrite: bool) -> bool:
@@ -129,7 +127,7 @@ def publish(built: Path, folder: Path, manifest: Manifest) -> None:
                 "--out a new folder."
             )
     with staged(built / _JOURNAL_NAME) as journal:
-        journal.write_text(json.dumps(sorted(old | new)))
+        journal.write_text("\n".join(old | new))
     remove(folder / MANIFEST_NAME)
     for name in old:
         (folder / name).unlink(missing_ok=True)
