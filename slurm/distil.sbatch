@@ -10,5 +10,5 @@
 #SBATCH --open-mode=append
 unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
 
-exec srun --kill-on-bad-exit --export=ALL --gpu-bind=none --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+exec srun --kill-on-bad-exit --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     dstrain distil "$@"

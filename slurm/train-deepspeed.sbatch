@@ -11,6 +11,10 @@
 #SBATCH --open-mode=append
 trap '' USR1  # Until dstrain handles it, the warning must not kill the job.
 unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
+if [ -n "$SLURM_GPUS_PER_TASK" ]; then  # A task must see all of its node's GPUs.
+    export SLURM_GPUS_PER_NODE=$SLURM_GPUS_ON_NODE
+    unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK
+fi
 
 on_each_node() {
     trap '' USR1 TERM  # Either would kill the launcher, and its ranks in the middle of saving.
@@ -27,7 +31,6 @@ on_each_node() {
 export -f on_each_node
 export RANKS=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
 srun --kill-on-bad-exit --export=ALL --whole --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
-    ${SLURM_GPUS_PER_TASK:+"--gpus-per-task=$SLURM_GPUS_ON_NODE"} \
     --cpus-per-task=$((SLURM_CPUS_PER_TASK * ${SLURM_NTASKS_PER_NODE:-1})) \
     bash -c 'on_each_node "$@"' -- "$@" || exit
 

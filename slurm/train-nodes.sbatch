@@ -11,9 +11,12 @@
 #SBATCH --open-mode=append
 trap '' USR1  # Until dstrain handles it, the warning must not kill the job.
 unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}"  # Those of a step that submitted this job.
+if [ -n "$SLURM_GPUS_PER_TASK" ]; then  # A task must see all of its node's GPUs.
+    export SLURM_GPUS_PER_NODE=$SLURM_GPUS_ON_NODE
+    unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK
+fi
 
 ranks=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
-# NCCL needs to see the other ranks' GPUs, which --gpus-per-task would hide.
-exec srun --kill-on-bad-exit --export=ALL --gpu-bind=none \
+exec srun --kill-on-bad-exit --export=ALL \
     --ntasks=$((SLURM_JOB_NUM_NODES * ranks)) --ntasks-per-node="$ranks" \
     --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" dstrain train "$@"

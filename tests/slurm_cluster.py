@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
@@ -128,7 +129,9 @@ class Cluster:
         # Left to choose, Slurm would want systemd for control groups that it then never uses.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         # Slurm deals out any device files as GPUs.
-        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        for number in range(2):
+            os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o600, os.makedev(1, 3))
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
         (folder / "key").write_bytes(os.urandom(128))
         files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
         flags = [f"--{flag}={folder / name}" for flag, name in files.items()]

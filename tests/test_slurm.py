@@ -137,7 +137,14 @@ def test_ranks_get_the_environment_and_all_gpus_of_their_node(slurm, installed, 
     )
 
 
-def test_a_job_submitted_within_a_step_is_its_own(slurm, installed, data, tmp_path):
+def test_a_study_in_an_allocation_finds_gpus_that_were_asked_for_per_task(slurm, tmp_path):
+    ask = "from dstrain.cluster.slots import Slots; s = Slots(1); print(s.has_gpus, s.per_host)"
+    flags = ["--wait", "--output=log", "-N2", "--ntasks-per-node=2", "--gpus-per-task=1"]
+    slurm.output("sbatch", *flags, "--wrap", shlex.join([sys.executable, "-c", ask]), cwd=tmp_path)
+    assert (tmp_path / "log").read_text() == "True 2\n"
+
+
+def test_a_job_submitted_within_a_step_is_its_own(slurm, data, tmp_path):
     site = site_file(tmp_path, cpus_per_rank=1, setup=["env >job.env", "exit"])
     command = shlex.join([*DSTRAIN, *train_arguments(data, tmp_path / "run"), f"--slurm={site}"])
     step = ["srun", "-n2", "--mem-per-cpu=100", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {command}"]

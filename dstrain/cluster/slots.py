@@ -10,7 +10,15 @@ from dstrain.parallel import usable_cores
 from dstrain.variables import SLOTS
 
 Slot = tuple[str, int]
-_SRUN = ("srun", "--overlap", "--whole", "--kill-on-bad-exit", "--export=ALL", "--gpu-bind=none")
+
+
+def _srun() -> list[str]:
+    words = ["srun", "--overlap", "--whole", "--kill-on-bad-exit", "--export=ALL"]
+    if "SLURM_GPUS_PER_TASK" in os.environ and (gpus := os.environ.get("SLURM_GPUS_ON_NODE")):
+        # Not --gpu-bind=none, with which Slurm 22.05 unsets CUDA_VISIBLE_DEVICES.
+        unbound = ["env", "-u", "SLURM_GPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK"]
+        return [*unbound, *words, f"--gpus-per-node={gpus}"]
+    return words
 
 
 class Launch(NamedTuple):
@@ -29,7 +37,7 @@ class Slots:
         if self._uses_srun:
             self.hosts = slurm_command("scontrol", "show", "hostnames").split()
             ask = "echo ${SLURM_GPUS_ON_NODE:-0} $SLURM_CPUS_ON_NODE"
-            answer = slurm_command(*_SRUN, "--nodes=1", "--ntasks=1", "sh", "-c", ask)
+            answer = slurm_command(*_srun(), "--nodes=1", "--ntasks=1", "sh", "-c", ask)
             gpus, self._cores = map(int, answer.split())
         else:
             import torch
@@ -69,5 +77,5 @@ class Slots:
             # Every step sees the whole of its nodes, and then narrows itself to its slots.
             step = [f"--nodes={len(hosts)}", f"--nodelist={','.join(hosts)}"]
             step += [f"--ntasks={ranks * len(hosts)}", f"--ntasks-per-node={ranks}"]
-            words = [*_SRUN, *step, f"--cpus-per-task={self._cores // ranks}", *words]
+            words = [*_srun(), *step, f"--cpus-per-task={self._cores // ranks}", *words]
         return Launch(words, environment)
