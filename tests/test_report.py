@@ -31,7 +31,7 @@ def runs(data, text, trained, tmp_path_factory):
     folder, odd = tmp_path_factory.mktemp("runs"), tmp_path_factory.mktemp("odd")
     pairs = list(dstrain.show(data, "test"))
     test = write_pairs(odd / "test", [(ODD_SENTENCE, ODD_SENTENCE), *pairs])
-    splits = {"train": text / "test", "dev": text / "dev", "test": test}
+    splits = {"train": text / "train", "dev": text / "dev", "test": test}
     dstrain.prepare(out=odd / "data", src="zh", tgt="ja", vocab=data, **splits)
     train_tiny(data, folder / "0 weak", {"train.max_steps": 30, "valid.every_steps": 10})
     shutil.copytree(trained, folder / "good")

@@ -87,6 +87,14 @@ def test_what_is_not_plain_sentences_is_refused_by_name(lines, message, capfd):
         assert "odd" in found and message in found
 
 
+def test_a_spreadsheets_quotation_marks_are_not_scored(capfd):
+    write("hyp", ['She said "not yet", and left.', FIRST[1]])
+    rows = ['"She said ""not yet"", and left."\tNo.', f"{FIRST[1]}\t"]
+    assert dstrain.score("hyp", ref=write("ref.tsv", rows), lang="en")[0]["chrf"] == 100
+    write("ref.tsv", [row.replace("\t", ";") for row in rows])
+    assert "no tabs" in refusal(capfd, "score", "--lang=en", "--ref=ref.tsv", "hyp")
+
+
 def test_a_stray_tab_and_inline_markup_are_text():
     lines = ["<b>Press</b> the\tred button.", '<ph id="1">Then</ph> wait a while.', "[1]"]
     (result,) = dstrain.score(write("text", lines), ref="text", lang="en")

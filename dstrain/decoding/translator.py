@@ -146,8 +146,6 @@ class Translator:
     def _candidates(
         self, sentences: Iterable[str], search: Search, needs_scores: bool
     ) -> list[list[Candidate]]:
-        if isinstance(sentences, str):
-            raise TypeError("Give a list of sentences, not one string")
         lines = [self._parts(sentence, search) for sentence in sentences]
         texts = [part for parts in lines for part in parts]
         sources = self._source_vocabulary.encode(texts)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dstrain.corpus.checks import check_text
 from dstrain.corpus.lines import read_lines
+from dstrain.corpus.rows import tsv_rows
 from dstrain.errors import UserError
 
 # The elements that hold a shared task's test set. A sentence may have inline markup of its own.
@@ -20,7 +21,7 @@ _MARKUP = re.compile(
 def read_references(paths: Sequence[Path], language: str | None) -> list[list[str]]:
     """A list of lines for each file, or for each of its tab-separated columns."""
     # Each is read once, since it may be a pipe.
-    files = [(path, _read(path)) for path in paths]
+    files = [(path, _unquoted(path, _read(path))) for path in paths]
     for path, lines in files:
         if not "".join(lines).strip():
             raise UserError(f"{path} holds no text. Give --ref the reference translations.")
@@ -34,10 +35,10 @@ def read_references(paths: Sequence[Path], language: str | None) -> list[list[st
 
 def read_hypotheses(path: Path, references: list[list[str]], reference: Path) -> list[str]:
     lines = _read(path)
-    if number := _first_row(lines):
+    if _has_columns(lines):
         raise UserError(
-            f"{path}, line {number}: the file has tab-separated columns. Give each system's "
-            "translations alone in a file, with cut -f N."
+            f"{path} has tab-separated columns. Give each system's translations alone in a file, "
+            "with cut -f N."
         )
     lines = _of_length(path, lines, len(references[0]), reference)
     for number, (line, *wanted) in enumerate(zip(lines, *references, strict=True), 1):
@@ -70,6 +71,15 @@ def _read(path: Path) -> list[str]:
     )
 
 
+def _unquoted(path: Path, lines: list[str]) -> list[str]:
+    """A table's rows, without the quotation marks that a spreadsheet has added."""
+    if _has_columns(lines) and path.is_file():
+        return ["\t".join(cell.replace("\t", " ") for cell in row) for _, row in tsv_rows(path)]
+    if ".tsv" in path.suffixes[-2:] and any(lines) and "\t" not in "".join(lines):
+        raise UserError(f"{path} has no tabs. Save it with tabs, or rename it if it is plain text.")
+    return lines
+
+
 def _is_json(text: str) -> bool:
     with suppress(ValueError, RecursionError):
         return '"' in text and isinstance(json.loads(text), dict | list)
@@ -80,16 +90,15 @@ def _most(verdicts: list[bool]) -> bool:
     return 2 * sum(verdicts) > len(verdicts)
 
 
-def _first_row(lines: list[str]) -> int | None:
-    """The number of the first line with columns, if most have them: a sentence may hold a tab."""
-    tabbed = {number: "\t" in line.strip() for number, line in enumerate(lines, 1) if line.strip()}
-    return max(tabbed, key=tabbed.__getitem__) if _most(list(tabbed.values())) else None
+def _has_columns(lines: list[str]) -> bool:
+    """A sentence may hold a stray tab. A row whose last references are missing ends in tabs."""
+    filled = [line for line in lines if line.strip()]
+    has_inner_tab = any("\t" in line.strip() for line in filled)
+    return has_inner_tab and _most(["\t" in line for line in filled])
 
 
 def _columns(path: Path, lines: list[str], language: str | None) -> list[list[str]]:
-    # Where most sentences have a single reference, only the even tabs show the columns.
-    is_even = len({line.count("\t") for line in lines if line.strip()}) == 1
-    if not (_first_row(lines) or (is_even and any("\t" in line.strip() for line in lines))):
+    if not _has_columns(lines):
         check_text(lines, path, language)
         return [lines]
     rows = [line.split("\t") for line in lines]
