@@ -4,14 +4,16 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 from support import train_tiny
+from taping import taped
 
 from dstrain.variables import STORE_FILE
 
 
 def run_on_ranks(count, jobs, folder):
-    """Each job holds the arguments of `train_tiny`."""
+    """Each job holds the arguments of `train_tiny`, and whether it `replays` its steps."""
     (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
     shared = os.environ | {"WORLD_SIZE": str(count), STORE_FILE: str(folder / "store")}
     ranks = [
@@ -33,4 +35,5 @@ def run_on_ranks(count, jobs, folder):
 if __name__ == "__main__":
     with open(sys.argv[1]) as stream:
         for job in json.load(stream):
-            train_tiny(**job)
+            with taped() if job.pop("replays", False) else nullcontext():
+                train_tiny(**job)

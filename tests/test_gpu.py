@@ -1,5 +1,7 @@
 """Training on a real GPU: pytest -n0 tests/test_gpu.py"""
 
+import json
+
 import pytest
 import torch
 from support import (
@@ -43,10 +45,29 @@ def test_each_stage_follows_the_cpu(data, on_cpu, tmp_path, stage, precision):
     assert metrics(tmp_path) == pytest.approx(metrics(on_cpu), abs=tolerance)
 
 
-def test_compiled_layers_follow_the_cpu(data, on_cpu, tmp_path):
-    torch.compiler.reset()
-    train_tiny(data, tmp_path, SMOOTH, ds_config=None)
-    assert metrics(tmp_path) == pytest.approx(metrics(on_cpu), abs=0.1)
+@pytest.mark.parametrize("compiles", [None, True])
+@pytest.mark.parametrize("config", ["zero0_fp32", "zero0_bf16", "zero1_bf16", "zero1_fp16"])
+def test_the_fast_path_follows_the_cpu(data, on_cpu, tmp_path, config, compiles):
+    train_tiny(data, tmp_path, SMOOTH | {"train.compile": compiles}, ds_config=config)
+    path = json.loads((tmp_path / "run.json").read_text())["engine"]
+    expected = {"attention": "triton", "compiled": bool(compiles), "replayed": True}
+    assert path.items() >= expected.items()
+    if not summary(tmp_path)["skipped_steps"]:
+        assert metrics(tmp_path) == pytest.approx(metrics(on_cpu), abs=0.1)
+
+
+@pytest.mark.parametrize("recipe", ["nakazawa-baseline", "nakazawa-mlm", "mask-predict-tiny"])
+def test_replayed_dropout_follows_the_seed_and_the_step(data, tmp_path, recipe):
+    for name, compiles in (("eager", False), ("replayed", None)):
+        settings = SMOOTH | {"model.dropout": 0.3, "train.compile": compiles}
+        train_tiny(data, tmp_path / name, settings, recipe)
+    assert json.loads((tmp_path / "replayed" / "run.json").read_text())["engine"]["replayed"]
+    assert_same_run(tmp_path / "replayed", tmp_path / "eager", 2e-3)
+
+
+def test_doctor_times_the_fast_path():
+    (found,) = dstrain.doctor()["ranks"]
+    assert found["fallback"] is None and found["fast_tokens_per_second"]
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])

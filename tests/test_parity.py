@@ -7,6 +7,7 @@ import pytest
 import torch
 from rank_jobs import run_on_ranks
 from support import assert_same_run, best_weights, distance, metrics, summary, tiny_task, train_tiny
+from taping import taped
 
 from dstrain.model.initialisation import initialise
 from dstrain.training.feed import Feed
@@ -58,6 +59,10 @@ LAYOUTS = {
         for config in ("zero0_fp32", "zero2_fp32", "zero3_fp32")
     ],
 }
+REPLAYED = {
+    2: [("muon", "zero0_fp32"), ("adam", "zero1_fp32"), ("drafts", "zero1_fp32"), ("mlm", "small")],
+    3: [("muon", "zero1_fp32"), ("one-row", "zero1_fp32")],
+}
 IN_PIECES = ["muon", "adam", "left-to-right"]
 RESUMED = [
     ("muon", "zero3_fp32"),
@@ -96,6 +101,13 @@ def on_ranks(data, references, tmp_path_factory):
             job(data, folder / f"{method}-{config}", method, config, ROW_BY_ROW)
             for method, config in LAYOUTS[count]
         ]
+        # Each flat parameter is then larger than a bucket, as on a GPU.
+        buckets = {"stage": 1, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
+        (folder / "buckets.json").write_text(json.dumps({"zero_optimization": buckets}))
+        for method, config in REPLAYED[count]:
+            out, file = folder / f"replayed-{method}", folder / "buckets.json"
+            replayed = job(data, out, method, file if config == "small" else config, ROW_BY_ROW)
+            jobs.append(replayed | {"replays": True})
         if count == 2:
             jobs += [
                 job(
@@ -183,6 +195,28 @@ def test_several_ranks_equal_one(references, on_ranks, count, method, config):
     assert summary(run)["world_size"] == count
     assert summary(run).get("dev_bleu") == summary(references / method).get("dev_bleu")
     assert_same_run(run, references / method, ROUNDING)
+
+
+@pytest.mark.parametrize(
+    ("count", "method"), [(count, method) for count in REPLAYED for method, _ in REPLAYED[count]]
+)
+def test_replayed_steps_on_several_ranks_equal_eager_ones(references, on_ranks, count, method):
+    run = on_ranks[count] / f"replayed-{method}"
+    assert json.loads((run / "run.json").read_text())["engine"]["replayed"]
+    assert_same_run(run, references / method, ROUNDING)
+
+
+@pytest.mark.parametrize("config", ["zero0_fp32", "zero0_bf16", "zero1_bf16"])
+def test_replayed_steps_with_dropout_are_exact_and_resume(data, tmp_path, config):
+    extra = ROW_BY_ROW | {"model.dropout": 0.1, "model.attention_dropout": True}
+    train_tiny(**job(data, tmp_path / "eager", "muon", config, extra))
+    with taped():
+        train_tiny(**job(data, tmp_path / "whole", "muon", config, extra))
+        run = cut_back_to_step_3(tmp_path / "whole", tmp_path / "resumed")
+        train_tiny(**job(data, run, "muon", config, extra))
+    assert json.loads((run / "run.json").read_text())["engine"]["replayed"]
+    assert_same_run(tmp_path / "whole", tmp_path / "eager")
+    assert_same_run(run, tmp_path / "eager")
 
 
 @pytest.mark.parametrize("method", IN_PIECES)
@@ -274,7 +308,8 @@ def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypa
         run,
         ignore=shutil.ignore_patterns("summary.json", "model", "step-*[468]", "step-*1?"),
     )
-    train_tiny(**job(data, run, "muon", config, settings))
+    with taped():
+        train_tiny(**job(data, run, "muon", config, settings))
     assert metrics(run) == metrics(tmp_path / "whole")
     assert distance(best_weights(run), best_weights(tmp_path / "whole")) == 0
 

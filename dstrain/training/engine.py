@@ -166,7 +166,10 @@ class Engine:
         # DeepSpeed averages over ranks; `divisor` is the whole update's count.
         weight = self._ranks.size / max(divisor, 1)
         sums: dict[str, Tensor] = {}
-        is_compiled = all(map(self._step.is_compiled_for, batches))
+        is_flat, is_compiled = (
+            self.settings.stage <= 1,
+            all(map(self._step.is_compiled_for, batches)),
+        )
         if self.settings.stage == 2 and self.path.compiled:
             # Ranks must agree, or their gradients would be ready, and reduced, in different orders.
             is_compiled = self._ranks.sum([not is_compiled]) == [0]
@@ -176,9 +179,8 @@ class Engine:
             entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
             self._generator.manual_seed(int(entropy.generate_state(1)[0]))
             with _with_linear(self._linear), self._step.stance(is_compiled):
-                outputs = self._engine(
-                    batch if self.settings.stage <= 1 else batch.to(self._ranks.device)
-                )
+                with self._step.casting():
+                    outputs = self._engine(batch if is_flat else batch.to(self._ranks.device))
                 self.stopwatch.lap("forward")
                 self._engine.backward(outputs["loss"] * weight, scale_wrt_gas=False)
             self.stopwatch.lap("backward")

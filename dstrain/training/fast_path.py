@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dstrain.config.schema import TrainSettings
 from dstrain.distributed import Ranks
 from dstrain.errors import first_line
 from dstrain.messages import log
@@ -17,9 +19,11 @@ from dstrain.objectives.batch import Batch
 from dstrain.training.step import Step
 
 # The distance between the two paths' results, relative to their size, by bytes per number.
-_TOLERANCES = {2: 0.1, 4: 0.01}
+TOLERANCES = {2: 0.1, 4: 0.01}
 # Times the mean loss: fp16's gradients then neither vanish nor overflow.
 _CHECK_SCALE = 64
+# Compiling is reckoned at 50 s and to save a third of a run, which without it has this utilisation.
+_REPAYING_SECONDS, _UNCOMPILED_UTILIZATION = 150, 0.2
 
 
 class Sample(NamedTuple):
@@ -38,6 +42,17 @@ class StepPath:
     replayed: bool = False
     # Why the plain path runs, if the fast one was tried.
     fallback: str | None = None
+
+
+def repays_compiling(train: TrainSettings, epoch_tokens: int, parameters: int, rate: float) -> bool:
+    """Whether the whole run is long enough, on devices of this total matmul `rate`."""
+    tokens = min(
+        (train.max_steps or inf) * train.tokens_per_update,
+        (train.epoch_limit or inf) * epoch_tokens,
+    )
+    # Six operations for each weight, of which about half act on a token.
+    seconds = 3 * tokens * parameters / (_UNCOMPILED_UTILIZATION * rate)
+    return min(seconds, 60 * (train.max_minutes or inf)) >= _REPAYING_SECONDS
 
 
 def speed_up(
@@ -59,7 +74,7 @@ def speed_up(
     failure = "Triton's attention does not run" if step.device.type == "cuda" else None
     if has_triton or not failure:
         try:
-            failure = _difference(step, samples, _TOLERANCES[dtype.itemsize], compiles, replays)
+            failure = _difference(step, samples, TOLERANCES[dtype.itemsize], compiles, replays)
         except Exception as error:  # The compiler's errors and CUDA's share no base class.
             failure = first_line(error)
     if failure := next(filter(None, ranks.gather(failure)), None):
@@ -90,7 +105,7 @@ def _difference(
                     for each in (theirs, ours - theirs)
                 )
                 # Where the plain result is not finite, the loop skips the step on either path.
-                if size < torch.inf and not distance <= tolerance * size:
+                if size < inf and not distance <= tolerance * size:
                     return f"its {name} is {distance:.2g} away from one of size {size:.2g}"
     return None
 

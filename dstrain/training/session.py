@@ -1,6 +1,5 @@
 """One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,6 @@ from typing import Any
 
 import torch
 
-from dstrain.config.schema import TrainSettings
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted, UnsupportedError
 from dstrain.hardware import device_name, keep_freed_memory, matmul_rate, return_freed_memory
@@ -26,6 +24,7 @@ from dstrain.tracking.usage import Usage
 from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
+from dstrain.training.fast_path import repays_compiling
 from dstrain.training.feed import Feed
 from dstrain.training.loop import INTERRUPTED, ShouldStop, Trainer
 from dstrain.training.memory import (
@@ -41,10 +40,6 @@ from dstrain.training.request import Request
 from dstrain.training.state import LoopState
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
-
-# Compiling takes up to a minute, and is reckoned to save a third of a run.
-_REPAYS_COMPILING = 150
-_UNCOMPILED_UTILIZATION = 0.2
 
 
 def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dict[str, Any]:
@@ -162,9 +157,9 @@ def assemble(
     epoch_tokens = sum(task.tokens_per_side(objective))
     compiles = recipe.train.compile
     if compiles is None:
-        seconds = _least_seconds(recipe.train, epoch_tokens, parameters, ceiling)
         # On a CPU, compiling gains nothing.
-        compiles = ranks.device.type == "cuda" and ranks.first(seconds >= _REPAYS_COMPILING)
+        repays = repays_compiling(recipe.train, epoch_tokens, parameters, ceiling)
+        compiles = ranks.device.type == "cuda" and repays
     replays = recipe.train.compile is not False and not recipe.train.activation_checkpointing
     engine.speed_up(feed.samples(), compiles, replays)
     if checkpoint:
@@ -187,17 +182,6 @@ def assemble(
     return Trainer(
         task, run, ranks, engine, feed, validator, state, usage, meter, should_stop
     ), room
-
-
-def _least_seconds(train: TrainSettings, epoch_tokens: int, parameters: int, rate: float) -> float:
-    """Roughly how long the whole run takes without compiling, on devices of this matmul `rate`."""
-    tokens = min(
-        (train.max_steps or math.inf) * train.tokens_per_update,
-        (train.epoch_limit or math.inf) * epoch_tokens,
-    )
-    # About half of the weights act on each token.
-    seconds = tokens * 3 * parameters / (_UNCOMPILED_UTILIZATION * rate)
-    return min(seconds, 60 * (train.max_minutes or math.inf))
 
 
 def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,7 @@ class Step:
         return Replay(program, self.device)
 
     def _program(self, batch: Batch, is_compiled: bool) -> Generator[Sums, None, list[Tensor]]:
-        # Autocast's cache would outlive a recording.
-        casting = torch.autocast(self.device.type, torch.bfloat16, self._autocasts, False)
-        with torch.enable_grad(), casting, self.stance(is_compiled):
+        with torch.enable_grad(), self.casting(), self.stance(is_compiled):
             sums = self.objective.forward(batch)
         yield {name: value.detach() for name, value in sums.items()}
         weights = [weight for group in self.groups for weight in group]
@@ -66,7 +65,11 @@ class Step:
 
     def stance(self, is_compiled: bool) -> Any:
         is_eager = self._compiled and not is_compiled
-        return torch.compiler.set_stance("force_eager" if is_eager else "default")
+        return torch.compiler.set_stance("force_eager") if is_eager else nullcontext()
+
+    def casting(self) -> torch.autocast:
+        """Compiled code is for these settings alone. Autocast's cache would outlive a recording."""
+        return torch.autocast(self.device.type, torch.bfloat16, self._autocasts, False)
 
     def compile(self, batches: Sequence[Batch]) -> None:
         """Layer by layer, so that all of a stack's layers share their code."""

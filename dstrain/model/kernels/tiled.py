@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 _TILE = 32
+_OPTIONS = {"num_warps": 2, "enable_fp_fusion": True}
 # The narrowest operand of `tl.dot`.
 _MIN_WIDTH = 16
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -61,7 +62,7 @@ class _Launcher:
     def __call__(self, kernel: Any, ranges: Tensor, *tensors: Tensor) -> None:
         grid = triton.cdiv(ranges.shape[1], _TILE), self._heads
         with torch.cuda.device_of(ranges):
-            kernel[grid](ranges.contiguous(), *tensors, *self._shared, num_warps=2)
+            kernel[grid](ranges.contiguous(), *tensors, *self._shared, **_OPTIONS)
 
 
 # Counts change with every batch of a search, and must not cause a new build.

@@ -20,6 +20,8 @@ _COLUMNS = {
     "native_bf16": "native bf16",
     "precision": "precision",
     "gflops": "matmul GFLOP/s",
+    "plain_tokens_per_second": "plain tokens/s",
+    "fast_tokens_per_second": "fast tokens/s",
     "read_mb_per_second": "shards MB/s",
 }
 
@@ -104,6 +106,11 @@ def _device_advice(ranks: Findings) -> list[str]:
 
 def _job_advice(ranks: Findings) -> list[str]:
     first, hosts, advice = ranks[0], {found["host"] for found in ranks}, []
+    if first["fallback"]:
+        advice.append(
+            f"Training would take the plain path, as the fast one fails: {first['fallback']}. It "
+            "needs a C compiler, Python's headers, and a GPU that Triton supports."
+        )
     if first["slurm_nodes"] > len(hosts):
         advice.append(
             f"The job has {first['slurm_nodes']} nodes, but its ranks are on {len(hosts)}. "
@@ -134,7 +141,7 @@ def as_text(report: dict[str, Any]) -> str:
     columns = {key: title for key, title in _COLUMNS.items() if key in ranks[0]}
     rows = [[number, *map(found.get, columns)] for number, found in enumerate(ranks)]
     lines = [", ".join(f"{name} {version}" for name, version in ranks[0]["versions"].items())]
-    lines.append(tabulate(rows, ["rank", *columns.values()], floatfmt=".1f"))
+    lines.append(tabulate(rows, ["rank", *columns.values()], floatfmt=".1f", missingval="none"))
     if len(ranks) > 1:
         lines.append(f"All-reduce: {ranks[0]['all_reduce_gb_per_second']:.2f} GB/s")
     lines += [f"Advice: {text}" for text in report["advice"]]

@@ -17,6 +17,7 @@ from dstrain.hardware import device_name, free_memory, has_native_bf16, matmul_r
 from dstrain.tracking.address import is_local
 from dstrain.tracking.provenance import code_versions
 from dstrain.training.ds_config import load_engine_settings
+from dstrain.workflows.checkup.speeds import compare_paths
 
 _READING_SECONDS, _MATMUL_SECONDS = 1.0, 0.5
 
@@ -43,6 +44,7 @@ def examine(ranks: Ranks, data: str | Path | None, out: str | Path | None) -> di
     }
     findings["all_reduce_gb_per_second"] = ranks.all_reduce_rate() / 1e9
     findings["gflops"] = matmul_rate(device, settings.dtype, _MATMUL_SECONDS) / 1e9
+    findings |= compare_paths(ranks, settings.dtype)
     if data is not None:
         findings |= _read(data, ranks)
     if out is not None:
