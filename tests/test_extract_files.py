@@ -133,6 +133,8 @@ def test_a_dump_in_another_language_is_refused(write, name):
         ("a.txt", TEXT.encode("shift_jis"), "line 1: not UTF-8"),
         ("a.txt", bz2.compress(DUMP), "is compressed"),
         ("a.json", json_lines({"text": TEXT}, {"body": TEXT}), "line 2: no 'text'"),
+        ("a.json", json.dumps([{"text": TEXT}], indent=1).encode(), "before the dump"),
+        ("a.json", b"// a note\n" + json_lines({"text": TEXT}), "before the dump"),
         ("a.parquet", parquet(body=[TEXT]), "no 'text' column"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

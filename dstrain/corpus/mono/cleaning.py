@@ -10,7 +10,9 @@ from dstrain.languages import find_language, is_unspaced
 MIN_UNSPACED_CHARACTERS, MAX_UNSPACED_CHARACTERS = 5, 500
 MIN_WORDS, MAX_SPACED_CHARACTERS = 3, 1200
 
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]"
+)
 _ASIDE = re.compile(r"([（(])([^（()）]*+)([）)])")
 _ASIDE_SEPARATOR = re.compile(r"([、；;]\s*|,(?!\d)\s*|，(?!(?<=\d，)\d)\s*)")
 _DAMAGED_ASIDE = re.compile(

@@ -23,6 +23,9 @@ _SIGNATURES = {
     Format.DOC_BLOCKS: re.compile(rb"<doc\s+\w+="),
     Format.JSON_LINES: re.compile(rb'\{\s*"\w+"\s*:'),
 }
+_WRAPPED_DUMP = re.compile(
+    rb"(?:[^\n]*\n){0,3}[\[\s]*(?:%b)" % b"|".join(start.pattern for start in _SIGNATURES.values())
+)
 _COMPRESSED = re.compile(
     rb"BZh[1-9]1AY&SY|\x1f\x8b|\xfd7zXZ|PK\x03\x04|7z\xbc\xaf|\x28\xb5\x2f\xfd"
 )
@@ -44,6 +47,11 @@ def recognise(path: Path, language: str) -> Format:
         )
     elif head.startswith((b"<?xml", b"<feed>")):
         raise UserError(f"{path} is XML, but not a MediaWiki export. Give a pages-articles dump.")
+    elif format is Format.PLAIN and _WRAPPED_DUMP.match(head):
+        raise UserError(
+            f"{path}, line 1: something comes before the dump, such as a comment or an array's [. "
+            "Remove it; JSON needs one object a line."
+        )
     return format
 
 
