@@ -8,8 +8,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
+import numpy as np
 import regex
 
 from dstrain.errors import UserError
@@ -86,7 +87,11 @@ def checked_pairs(
 def in_wrong_script(lines: Sequence[str], language: str) -> list[bool]:
     """Of each line, whether it is beyond doubt not in `language`."""
     script = _script(language)
-    return [*map(script.is_surely_foreign, lines)] if script else [False] * len(lines)
+    verdicts = [False] * len(lines)
+    if script and lines:
+        for index in script.find_doubtful(lines):
+            verdicts[index] = script.is_surely_foreign(lines[index])
+    return verdicts
 
 
 def has_own_letter(text: str, language: str) -> bool:
@@ -169,12 +174,25 @@ class _Script:
         words = len(_LATIN_WORD.findall(line))
         return other >= 2 or words >= 3 or own + words >= (2 if _is_sentence(line) else 7) or None
 
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        """By code point: 1 for a telling letter, 2 for a foreign one or any beyond 16 bits."""
+        kinds, characters = np.zeros(0x10000, np.uint8), "".join(map(chr, range(0x10000)))
+        for kind, pattern in enumerate([self._telling, self._other], 1):
+            kinds[[*map(ord, pattern.findall(characters))]] = kind
+        kinds[-1] = 2
+        return kinds
+
+    def find_doubtful(self, lines: Sequence[str]) -> list[int]:
+        """The few that lack a telling letter or hold a foreign one, without a search of each."""
+        text = ("\n".join(lines) + "\n").encode("utf-32-le", "surrogatepass")
+        kinds = self._kinds.take(np.frombuffer(text, "<u4"), mode="clip")
+        lengths = np.fromiter(map(len, lines), int) + 1
+        by_line = np.bitwise_or.reduceat(kinds, lengths.cumsum() - lengths)
+        return list(np.flatnonzero(by_line != 1))
+
     def is_surely_foreign(self, line: str) -> bool:
-        if self._is_latin and line.isascii():
-            return False
         if self._telling.search(line):
-            if not self._other.search(line):
-                return False
             line = _QUOTATION.sub("", line)
             own, other = len(self.own.findall(line)), len(self._other.findall(line))
             return other >= 4 and other * (1 if self._is_latin else 3) > own

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 
 from tqdm import tqdm
@@ -122,8 +122,9 @@ class CorpusText:
         if side is not None and add_train:
             sound = (
                 sentence
-                for sentence in self.sentences("train", side)
-                if sentence.strip() and not in_wrong_script([sentence], language)[0]
+                for batch in batched(filter(str.strip, self.sentences("train", side)), 10_000)
+                for sentence, is_wrong in zip(batch, in_wrong_script(batch, language), strict=True)
+                if not is_wrong
             )
             added = _counted(sound, counts, "from_train")
             kept = chain(kept, _without(keys, added, counts))
