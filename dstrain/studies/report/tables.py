@@ -112,7 +112,7 @@ def _caption(rows: Sequence[Row], shown: Sequence[Comparison]) -> list[str]:
     if any(row["dev_bleu"] is not None for row in rows):
         lines.append(f"{'Dev BLEU' if shown else 'BLEU, dev BLEU'}: the best validation.")
     if len({row["dev_set"] for row in rows} - {None}) > 1:
-        lines.append("The dev sets differ. Hours to target and the curves are for dev set 1 only.")
+        lines.append("Dev sets may differ. Hours to target and the curves are for dev set 1 only.")
     if any(row[key] is not None for row in rows for key in row if key.endswith("p_value")):
         lines.append(f"p: paired bootstrap over sentences, against {rows[0]['system']}.")
     if target := rows[0]["target_bleu"]:
