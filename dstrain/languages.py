@@ -10,8 +10,6 @@ from langcodes.data_dicts import LIKELY_SUBTAGS
 
 from dstrain.errors import UserError
 
-UNSPACED_LANGUAGES = ("ja", "zh")
-
 # Spellings that no standard has. `simple` is a Wikipedia edition; `no` is the one in Bokmål.
 _ALIASES = {"jp": "ja", "cn": "zh", "simple": "en", "nb": "no"}
 _ALIASES |= {"japanese": "ja", "chinese": "zh", "english": "en"}

@@ -76,8 +76,8 @@ def _own_files(folder: Path) -> set[str]:
     text = path.read_text(errors="replace")
     with suppress(ValueError):
         manifest = Manifest.model_validate_json(text)
-        shards = [shard for split in manifest.splits.values() for shard in split.shards]
-        listed = {entry.name for entry in (*shards, *manifest.vocabularies.values())}
+        listed = [shard.name for split in manifest.splits.values() for shard in split.shards]
+        listed += [vocabulary.name for vocabulary in manifest.vocabularies.values()]
         return {MANIFEST_NAME, *filter(_CORPUS_FILE.fullmatch, listed)}
     # One that is cut short lists nothing, so the files are known by their names alone.
     opening = f'{{"format": {FORMAT}, "input_fingerprint": '
