@@ -59,6 +59,7 @@ def measure_loader(data: Path, recipe: str, tokens: float = 5e6) -> str:
     with closing(Feed(task, objective, shape, range(shape.rows), shape.rows)) as feed:
         while real < max(tokens, 400 * task.recipe.train.tokens_per_update):
             (batch,) = next(feed).batches
+            batch.as_table()
             real, padding = real + batch.counts.tokens, padding + batch.counts.padding
     seconds = max(time.perf_counter() - start, time.process_time() - processor_start)
     rate, share = real / seconds / 1e6, padding / (real + padding)

@@ -6,6 +6,7 @@ recipe alone, so the seed and the step decide an update's data, however lanes ar
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from dstrain.data.packing import RowShape, pack
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Block, empty_block, join_blocks, slice_block, take_from_block
+from dstrain.errors import UserError
 from dstrain.seeds import Purpose
 
 # The last row of a pool is partly empty, so more rows per pool mean less padding.
@@ -62,6 +64,7 @@ class RowStream:
         self._pools_per_lane = max(1, tokens // (shape.rows * sum(shape.capacities) * _POOL_ROWS))
         self._block_sizes = np.array([block.sentences for block in self._entry.blocks])
         self._pools: dict[int, PackedRows] = {}
+        self._packed_early: dict[int, PackedRows] = {}
         self._last_blocks: dict[int, tuple[int, Block]] = {}
         self._epoch_order: Callable[[int], tuple[np.ndarray, np.ndarray]] = lru_cache(4)(
             self._permute_blocks
@@ -70,17 +73,26 @@ class RowStream:
     def next_row(self, lane: int) -> Block:
         epoch, pool, row = self.cursors[lane]
         if lane not in self._pools:
-            rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])
-            block = self._read_pool(lane, epoch, pool)
-            self._pools[lane] = PackedRows(self._frame(block), self._shape.capacities, rng)
+            self._pools[lane] = self._packed_early.pop(lane, None) or self._pack(lane, epoch, pool)
         rows = self._pools[lane]
+        following = (
+            Cursor(epoch + 1) if pool + 1 == self._pools_per_lane else Cursor(epoch, pool + 1)
+        )
         if row + 1 < len(rows):
             self.cursors[lane] = Cursor(epoch, pool, row + 1)
+            # All lanes run out together. Packing their next pools in turn spares a GPU that pause.
+            if row == (lane + 1) * len(rows) // (self._shape.rows + 2):
+                with suppress(UserError, OSError):  # It fails again when its rows are due.
+                    self._packed_early[lane] = self._pack(lane, *following[:2])
         else:
             del self._pools[lane]
-            is_last = pool + 1 == self._pools_per_lane
-            self.cursors[lane] = Cursor(epoch + 1) if is_last else Cursor(epoch, pool + 1)
+            self.cursors[lane] = following
         return rows[row] if len(rows) else empty_block(len(self._entry.languages))
+
+    def _pack(self, lane: int, epoch: int, pool: int) -> PackedRows:
+        rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])
+        block = self._frame(self._read_pool(lane, epoch, pool))
+        return PackedRows(block, self._shape.capacities, rng)
 
     def _permute_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         order = np.random.default_rng([self._seed, Purpose.BLOCK_ORDER, epoch]).permutation(

@@ -136,6 +136,7 @@ class Engine:
         )
         if self._is_replicated:
             self.optimizer.has_finite_gradients = lambda: math.isfinite(self.gradient_norm)
+        if not hasattr(self._engine.optimizer, "reduce_gradients") and settings.stage <= 1:
             # With one rank, DeepSpeed would still copy every gradient twice to reduce it.
             self._engine.enable_backward_allreduce = ranks.size > 1
 
