@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import packed_source
+from dstrain.decoding.common import packed_source, predict
 from dstrain.decoding.workspace import Workspace
 from dstrain.model.inputs import Packed, sentence_bounds
 from dstrain.model.layers import Memory
@@ -78,7 +78,7 @@ class IncrementalDecoder:
         memories = [Memory(key, value, to_source) for key, value in self._memories[:, :, :rows]]
         newest = self._source._replace(tokens=tokens, positions=position, languages=self._language)
         hidden = model.decoder(model.embed_target(newest), position, attends, memories)
-        return model.logits(hidden).log_softmax(-1, dtype=torch.float32)
+        return predict(model, hidden)
 
     def move(self, row: int, to: int, filled: int) -> None:
         self._mask[to] = self._mask[row]

@@ -35,6 +35,14 @@ def packed_source(
     return as_source(model.settings, framed, workspace.size(needed, least))
 
 
+def predict(model: Transformer, hidden: Tensor) -> Tensor:
+    """Log-probabilities in fp32. Written over the logits, they stay in a CPU's cache."""
+    logits = model.logits(hidden)
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return torch.log_softmax(logits, -1, out=logits)
+    return logits.log_softmax(-1, dtype=torch.float32)
+
+
 def mix(log_probabilities: Sequence[Tensor]) -> Tensor:
     """An ensemble's probability is the mean of its models'."""
     if len(log_probabilities) == 1:
@@ -49,5 +57,4 @@ def chunked_log_probabilities(
     rows = chunk_rows(models[0].output_tokens.num_embeddings, states[0].device)
     for start in range(0, len(states[0]), rows):
         chunk = slice(start, start + rows)
-        logits = (model.logits(hidden[chunk]) for model, hidden in zip(models, states, strict=True))
-        yield chunk, mix([each.log_softmax(-1, dtype=torch.float32) for each in logits])
+        yield chunk, mix(list(map(predict, models, (hidden[chunk] for hidden in states))))
