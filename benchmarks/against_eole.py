@@ -6,10 +6,8 @@ Each side counts the tokens that it computes, padding aside. dstrain's sources e
 eole's do not, so a pair is one token longer in dstrain.
 """
 
-import re
-
 from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
-from eole_peer import BASE, Eole
+from eole_peer import BASE, Eole, rates_in
 
 PIECES, TOKENS_PER_UPDATE, STRETCH = 16000, 4000, 4
 
@@ -19,10 +17,7 @@ def eole_rate(eole: Eole, steps: int) -> float:
         "batch_size": 2400, "learning_rate": 1.0, "max_grad_norm": 0, "dropout": [0.1],
         "train_steps": steps, "save_checkpoint_steps": 0,
     }  # fmt: skip
-    log = eole.train(BASE, training, STRETCH)
-    return max(
-        int(source) + int(target) for source, target in re.findall(r"(\d+)/ *(\d+) tok/s", log)
-    )
+    return max(rates_in(eole.train(BASE, training, STRETCH)))
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 python benchmarks/against_transformers.py CORPUS zh ja WORK TRANSFORMERS_PYTHON [--steps 10]
 
 Both have 6 layers of width 512, 16,000 pieces, 32 windows of 256 tokens, 15% masked, dropout 0.1
-(on attention too) and fused AdamW. The peer needs: pip install torch==2.13.0 transformers==5.27.1
+(on attention too) and fused AdamW. The peer needs: pip install torch transformers
 """
 
 import json
@@ -14,17 +14,19 @@ from common import (
     PEER_ENVIRONMENT,
     corpus_parser,
     dstrain_rate,
-    fastest_rate,
     hardware,
     prepare_for_speed,
     run,
     side_file,
+    stretch_rates,
 )
 
+from dstrain.config.recipe import load_recipe
+from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.hardware import choose_device, has_native_bf16
 
-PIECES, STRETCH = 16000, 2
+RECIPE, PIECES, STRETCH = "nakazawa-mlm", 16000, 2
 
 
 def prepare_text(options) -> Path:
@@ -32,17 +34,29 @@ def prepare_text(options) -> Path:
     return prepare_for_speed(options, PIECES, "--mono", mono)
 
 
-def transformers_rate(
-    python: str, data: Path, steps: int, stretch: int, windows: int, **settings: float
-) -> float:
+def transformers_rates(
+    python: str, data: Path, steps: int, stretch: int, windows: int, recipe: Recipe
+) -> list[float]:
+    """With the recipe's shape, masking and dropout."""
+    model = recipe.model
+    shape = {
+        "vocab_size": PIECES,
+        "hidden_size": model.width,
+        "num_hidden_layers": model.encoder_layers,
+        "num_attention_heads": model.heads,
+        "intermediate_size": model.feed_forward_width,
+        "hidden_dropout_prob": model.dropout,
+        "attention_probs_dropout_prob": model.dropout * model.attention_dropout,
+    }
     text, tokens = PreparedCorpus(data).read_split("train")[1], data.parent / "tokens.npy"
     np.save(tokens, np.resize(text.framed(start=False, end=True).tokens, (steps, windows, 256)))
     device = choose_device()
-    arguments = {"tokens": str(tokens), "pieces": PIECES, "stretch": stretch, **settings}
+    arguments = {"tokens": str(tokens), "shape": shape, "stretch": stretch}
+    arguments |= {"mask_rate": recipe.objective.mask_rate}
     arguments |= {"device": device.type, "uses_bf16": has_native_bf16(device)}
     peer = Path(__file__).with_name("bert_loop.py")
     times = json.loads(run(python, peer, json.dumps(arguments), env=PEER_ENVIRONMENT))
-    return fastest_rate([windows * 256] * steps, times, stretch)
+    return stretch_rates([windows * 256] * steps, times, stretch)
 
 
 def main() -> None:
@@ -51,11 +65,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10)
     options = parser.parse_args()
     data, steps = prepare_text(options), (options.steps, STRETCH)
-    theirs = transformers_rate(
-        options.python, data, *steps, 32, layers=6, mask_rate=0.15, dropout=0.1
-    )
-    size = ["model.width=512", "model.feed_forward_width=2048"]
-    ours = dstrain_rate("nakazawa-mlm", data, options.work / "run", *steps, *size)
+    size = {"model.width": 512, "model.feed_forward_width": 2048}
+    recipe, words = load_recipe(RECIPE, size), [f"{key}={value}" for key, value in size.items()]
+    theirs = max(transformers_rates(options.python, data, *steps, 32, recipe))
+    ours = dstrain_rate(RECIPE, data, options.work / "run", *steps, *words)
     print(
         f"{hardware()}\ndstrain {ours:.0f} tokens/s, transformers {theirs:.0f} tokens/s: "
         f"{ours / theirs:.2f} times"

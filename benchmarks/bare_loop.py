@@ -10,7 +10,14 @@ import time
 from contextlib import closing
 
 import torch
-from common import corpus_parser, dstrain_rate, fastest_rate, hardware, prepare_for_speed, untrained
+from common import (
+    corpus_parser,
+    dstrain_rate,
+    hardware,
+    prepare_for_speed,
+    stretch_rates,
+    untrained,
+)
 
 from dstrain.hardware import has_native_bf16, keep_freed_memory
 from dstrain.training.feed import Feed
@@ -34,7 +41,7 @@ def bare_rate(data, steps: int) -> float:
         optimizer.step()
         optimizer.zero_grad()
         times.append(time.perf_counter())
-    return fastest_rate([batch.counts.tokens for batch in batches], times, STRETCH)
+    return max(stretch_rates([batch.counts.tokens for batch in batches], times, STRETCH))
 
 
 def main() -> None:

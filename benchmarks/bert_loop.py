@@ -10,25 +10,9 @@ from transformers import BertConfig, BertForMaskedLM
 
 
 def main(
-    tokens: str,
-    pieces: int,
-    stretch: int,
-    layers: int,
-    device: str,
-    uses_bf16: bool,
-    mask_rate: float,
-    dropout: float,
+    tokens: str, shape: dict, stretch: int, device: str, uses_bf16: bool, mask_rate: float
 ) -> None:
-    config = BertConfig(
-        vocab_size=pieces,
-        hidden_size=512,
-        num_hidden_layers=layers,
-        num_attention_heads=8,
-        intermediate_size=2048,
-        hidden_dropout_prob=dropout,
-        attention_probs_dropout_prob=dropout,
-    )
-    model = BertForMaskedLM(config).to(device).train()
+    model = BertForMaskedLM(BertConfig(**shape)).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     batches = torch.from_numpy(np.load(tokens)).long().to(device)
     times = [time.perf_counter()]

@@ -102,12 +102,12 @@ def dstrain_rate(
     return best["tokens_per_second"]
 
 
-def fastest_rate(tokens: Sequence[float], times: Sequence[float], stretch: int) -> float:
-    """The same, from each step's tokens and the clock before and after each."""
-    return max(
+def stretch_rates(tokens: Sequence[float], times: Sequence[float], stretch: int) -> list[float]:
+    """Tokens/s in each stretch, from each step's tokens and the clock before and after each."""
+    return [
         sum(tokens[at : at + stretch]) / (times[at + stretch] - times[at])
         for at in range(0, len(tokens) - stretch + 1, stretch)
-    )
+    ]
 
 
 def untrained(recipe: str, data: Path, overrides: dict | None = None):

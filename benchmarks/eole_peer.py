@@ -1,19 +1,26 @@
-"""Running eole on dstrain's own pieces, in its faster precision for this CPU.
+"""Running eole on dstrain's own pieces, on a GPU if there is one, in its faster precision.
 
-eole goes in a virtual environment of its own: pip install torch==2.13.0 eole==0.6.4 aiohttp
+eole goes in a virtual environment of its own: pip install eole aiohttp
 """
 
+import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-import torch
+import psutil
 import yaml
-from common import PEER_ENVIRONMENT, run
+from common import PEER_ENVIRONMENT
 
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.hardware import has_native_bf16
+from dstrain.hardware import choose_device, has_native_bf16
 
-PRECISION = "bf16" if has_native_bf16(torch.device("cpu")) else "fp32"
+PRECISION = "bf16" if has_native_bf16(choose_device()) else "fp32"
+# On a GPU, workers must feed it, or its loader would set the pace.
+_ON_DEVICE = {
+    "cpu": {"gpu_ranks": [], "num_workers": 0},
+    "cuda": {"gpu_ranks": [0], "num_workers": 4},
+}
 BASE = {
     "layers": 6, "hidden_size": 512, "heads": 8, "transformer_ff": 2048,
     "embeddings": {"word_vec_size": 512, "position_encoding_type": "SinusoidalInterleaved"},
@@ -22,6 +29,11 @@ BASE = {
 
 def write_ids(path: Path, sentences: list[list[int]]) -> None:
     path.write_text("".join(" ".join(map(str, ids)) + "\n" for ids in sentences))
+
+
+def rates_in(log: str) -> list[float]:
+    """Real source and target tokens/s between one report and the next."""
+    return [int(source) + int(target) for source, target in re.findall(r"(\d+)/ *(\d+) tok/s", log)]
 
 
 class Eole:
@@ -38,10 +50,12 @@ class Eole:
             "".join(f"{piece}\t{count}\n" for piece, count in counts.most_common())
         )
 
-    def train(self, model: dict, training: dict, report_every: int) -> str:
-        """Returns the log."""
+    def train(
+        self, model: dict, training: dict, report_every: int, seconds: float | None = None
+    ) -> str:
+        """Returns the log, which is cut short after `seconds`."""
         training = {
-            "model_path": "model", "world_size": 1, "gpu_ranks": [], "num_workers": 0,
+            "model_path": "model", "world_size": 1, **_ON_DEVICE[choose_device().type],
             "compute_dtype": PRECISION, "use_amp": PRECISION == "bf16",
             "self_attn_backend": "pytorch", "log_attention_entropy": False,
             # One bucket for the whole corpus gives eole its least padding.
@@ -57,7 +71,7 @@ class Eole:
             "data": {"corpus_1": {"path_src": "train.src", "path_tgt": "train.tgt"}},
         }  # fmt: skip
         (self.folder / "train.yaml").write_text(yaml.safe_dump(config))
-        return self._run("train", "-config", "train.yaml")
+        return self._run("train", "-config", "train.yaml", seconds=seconds)
 
     def translate(self, sources: list[list[int]], **search: object) -> tuple[list[list[int]], str]:
         """Returns the translations and the log."""
@@ -72,8 +86,16 @@ class Eole:
         lines = (self.folder / "output").read_text().splitlines()
         return [[int(word) for word in line.split() if word.isdigit()] for line in lines], log
 
-    def _run(self, *words: str) -> str:
+    def _run(self, *words: str, seconds: float | None = None) -> str:
         path = self.folder / f"{words[0]}.log"
+        place = {"cwd": self.folder, "env": PEER_ENVIRONMENT}
         with path.open("w") as log:
-            run(self.command, *words, cwd=self.folder, env=PEER_ENVIRONMENT, stderr=log)
+            process = psutil.Popen([self.command, *words], stdout=log, stderr=log, **place)
+        try:
+            if process.wait(seconds):
+                raise RuntimeError(f"eole failed: see {path}")
+        except psutil.TimeoutExpired:
+            for each in [process, *process.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
         return path.read_text()
