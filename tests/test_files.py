@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import DSTRAIN, metrics, refusal, site_file, train_arguments, train_tiny
@@ -19,6 +20,8 @@ from dstrain import files
 from dstrain.corpus.synthetic import write_corpus
 from dstrain.decoding import export
 from dstrain.errors import Interrupted
+from dstrain.studies.folder import Record, StudyFolder
+from dstrain.studies.start import started
 from dstrain.workflows import demo
 
 HOLDER = """
@@ -154,3 +157,20 @@ def test_demo_leaves_text_that_it_did_not_write(tmp_path, capfd, monkeypatch):
     (mine := tmp_path / "synthetic-text" / "train.ja").write_text("mine")
     assert "other files" in refusal(capfd, "demo", "--out", tmp_path)
     assert mine.read_text() == "mine"
+
+
+def test_without_flock_a_corpus_is_prepared(text, tmp_path, no_flock):
+    splits = {"train": text / "test", "dev": text / "dev"}
+    dstrain.prepare(out=tmp_path / "data", src="zh", tgt="ja", vocab_size=500, **splits)
+    assert not list(tmp_path.glob("data/.*"))
+
+
+def test_a_copied_study_that_goes_on_is_another_and_a_moved_one_is_not(tmp_path):
+    def identity(path):
+        record = Record(name="s", experiment=None, target_bleu=None, jobs={}, systems=[])
+        with started(SimpleNamespace(record=record, copies={}), StudyFolder(path)):
+            return record.id
+
+    first = identity(tmp_path / "a")
+    assert identity(shutil.copytree(tmp_path / "a", tmp_path / "b")) != first
+    assert identity((tmp_path / "a").rename(tmp_path / "c")) == first
