@@ -94,6 +94,7 @@ def test_a_line_is_translated_by_its_sentences_unless_whole(trained, text, tmp_p
     sources = [source for source, _ in read_pairs(text / "test")][:4]
     line, expected = "".join(sources), "".join(translator.translate(sources))
     assert translator.translate([line]) == [expected]
+    assert translator.translate(["\xa0".join(sources)]) == [expected]
     found = translator.nbest([line], 3)[0]
     assert found[0].text == expected and len({text for text, _ in found}) == 3
     (tmp_path / "in").write_text(line, "utf-8")

@@ -25,12 +25,20 @@ def split_line(
 ) -> list[str]:
     """Its sentences, halved until they have at most `max_tokens`. Only spaces are lost."""
     line = composed(line)
+    # A model that never saw these, as in text copied from a web page, reads them as bytes.
+    for space in "\xa0\u202f":
+        if space in line and not _has_piece(vocabulary, space):
+            line = line.replace(space, " ")
     is_whole = whole_lines and _fits(line, vocabulary, max_tokens)
     sentences = [line] if is_whole else split_sentences(line, language)
     if len(sentences) > 1:
         sentences = [sentence.strip() for sentence in sentences]
     parts = (part for text in sentences for part in _halved(text, vocabulary, max_tokens))
     return [part for part in parts if part.strip()]
+
+
+def _has_piece(vocabulary: Vocabulary, character: str) -> bool:
+    return character in "".join(vocabulary.pieces(vocabulary.encode([character]).to_lists()[0]))
 
 
 def _fits(text: str, vocabulary: Vocabulary, max_tokens: int) -> bool:
