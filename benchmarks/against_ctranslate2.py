@@ -46,7 +46,7 @@ def compare_outputs(run: Path, work: Path, sources: list[str], references: list[
     print(f"Greedy in fp32: {same} of {len(pairs)} equal, and {cut} more up to our length limit")
     for precision in ("fp32", "int8"):
         outputs, rate = translate(work / precision, sources, beam_size=BEAM)
-        bleu = corpus_bleu(outputs, references, ours.target_language)
+        bleu = corpus_bleu(outputs, references, ours.direction.target)
         print(f"{precision}: test BLEU {bleu:.2f}, {rate:.0f} sentences/s")
 
 

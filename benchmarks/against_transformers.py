@@ -24,6 +24,7 @@ from common import (
 from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.hardware import choose_device, has_native_bf16
 
 RECIPE, PIECES, STRETCH = "nakazawa-mlm", 16000, 2
@@ -49,7 +50,13 @@ def transformers_rates(
         "attention_probs_dropout_prob": model.dropout * model.attention_dropout,
     }
     text, tokens = PreparedCorpus(data).read_split("train")[1], data.parent / "tokens.npy"
-    np.save(tokens, np.resize(text.framed(start=False, end=True).tokens, (steps, windows, 256)))
+    np.save(
+        tokens,
+        np.resize(
+            SentencePieceTokenizer.special.framed(text, start=False, end=True).tokens,
+            (steps, windows, 256),
+        ),
+    )
     device = choose_device()
     arguments = {"tokens": str(tokens), "shape": shape, "stretch": stretch}
     arguments |= {"mask_rate": recipe.objective.mask_rate}

@@ -28,7 +28,7 @@ def measure(translator, sources, references, **search) -> tuple[float, float, fl
     middle = time.perf_counter()
     outputs = translator.translate(sources, **search)
     rate = len(sources) / (time.perf_counter() - middle)
-    bleu = corpus_bleu(outputs, references, translator.target_language)
+    bleu = corpus_bleu(outputs, references, translator.direction.target)
     return bleu, 1000 * (middle - start) / SINGLE_SENTENCES, rate
 
 

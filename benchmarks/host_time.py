@@ -44,7 +44,7 @@ def main() -> None:
 
     def timed(trainer):
         if len(seconds) == _STEPS:
-            assert trainer.engine.path.replayed and not trainer.state.skipped_steps
+            assert trainer.attempt.engine.path.replayed and not trainer.attempt.state.skipped_steps
             print(f"{hardware()}\nhost, {options.recipe}: {1e3 * median(seconds):.2f} ms an update")
             raise SystemExit
         # This thread's alone: the loader has its own benchmark.

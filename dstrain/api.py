@@ -15,8 +15,8 @@ from dstrain.errors import UserError, as_user_error, nearest_name_hint
 
 # The classes whose fields a function's `**keywords` are.
 _KEYWORDS = {
-    "options": "dstrain.decoding.search:Search",
-    "search_options": "dstrain.decoding.search:Search",
+    "options": "dstrain.decoding.options:SearchOptions",
+    "search_options": "dstrain.decoding.options:SearchOptions",
     "corpus": "dstrain.studies.corpus:Corpus",
 }
 

@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from dstrain.errors import UserError
+from dstrain.torch_private import cpu_has_bf16, cpu_has_fp16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -38,14 +39,14 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return cpu_has_bf16()
 
 
 def has_native_fp16(device: torch.device) -> bool:
     """By DeepSpeed's own test: it refuses fp16 on anything else."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (7, 0)
-    return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+    return cpu_has_fp16()
 
 
 def device_name(device: torch.device) -> str:
@@ -80,11 +81,6 @@ def default_generator(device: torch.device) -> torch.Generator:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-
-
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """From the host. Only a copy from pinned memory never makes the host wait for a GPU."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.1) -> float:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import langcodes
 from langcodes.data_dicts import LIKELY_SUBTAGS
@@ -133,3 +134,13 @@ def check_language(code: str) -> None:
     # Codes become parts of file names and of metric names.
     if not isinstance(code, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_-]{0,31}", code):
         raise UserError(f"{code!r} is not a language code. Use one such as ja, zh or en.")
+
+
+class Direction(NamedTuple):
+    """From one language to another. Parallel text lies in this order too."""
+
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.target}"

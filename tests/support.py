@@ -19,6 +19,8 @@ import dstrain
 from dstrain.cli.main import main
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import SentencePieceTokenizer
+from dstrain.languages import Direction
 from dstrain.training.checkpoints import Checkpoint, list_checkpoints
 from dstrain.training.engine import Engine
 from dstrain.training.task import Task
@@ -37,6 +39,9 @@ TINY = {
     "tracking.mlflow": False,
 }
 TINY_LM = TINY | {"model.decoder_layers": 0}
+SPECIAL = SentencePieceTokenizer.special
+PAD, UNKNOWN, EOS, _, MASK = SPECIAL
+ZH_JA = Direction("zh", "ja")
 ROOT = Path(__file__).parent.parent
 DSTRAIN = [sys.executable, "-m", "dstrain"]
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -58,7 +59,7 @@ def check_against_dense(lengths, kind, width, dtype):
 
 
 def check_dropout(kind):
-    attend = layout([(20, 9), (3, 30), (20, 9)], kind)._replace(dropout_rate=torch.tensor(0.3))
+    attend = replace(layout([(20, 9), (3, 30), (20, 9)], kind), dropout_rate=torch.tensor(0.3))
     query, key, value = inputs = inputs_for(attend, 64)
 
     def run(values, seed=0):
@@ -133,7 +134,13 @@ def test_tritons_kernels_compile(monkeypatch, tmp_path, capability, dtype, width
     monkeypatch.setattr(triton.JITFunction, "run", build)
     attend = layout([(5, 7)], kind)
     dropout = (torch.tensor(rate), torch.tensor(1)) if rate else (None, None)
-    inputs = *inputs_for(attend, width, dtype), *attend[:3], *dropout
+    inputs = (
+        *inputs_for(attend, width, dtype),
+        attend.ranges,
+        attend.inverse,
+        attend.causal,
+        *dropout,
+    )
     output, normaliser = tiled.forward(*inputs)
     tiled.backward(*inputs, output, normaliser, output)
     assert len(binaries) == 3

@@ -10,15 +10,29 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DSTRAIN, randomised, read_pairs, refusal, run_cli, summary, tiny_task
+from support import (
+    DSTRAIN,
+    EOS,
+    MASK,
+    PAD,
+    SPECIAL,
+    UNKNOWN,
+    ZH_JA,
+    randomised,
+    read_pairs,
+    refusal,
+    run_cli,
+    summary,
+    tiny_task,
+)
 
 import dstrain
 from dstrain.config.schema import ModelSettings
 from dstrain.corpus.lines import decode_lines
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences, slice_block
+from dstrain.data.sentences import Sentences, slice_block
 from dstrain.decoding.beam import beam_search, top
-from dstrain.decoding.common import Hypothesis
+from dstrain.decoding.search import Hypothesis
 from dstrain.decoding.splitting import split_line
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed, paired
@@ -28,7 +42,7 @@ from dstrain.model.transformer import Transformer
 @torch.no_grad()
 def uncached_log_probabilities(model, source, prefix):
     packed = as_packed(
-        Sentences.from_lists([source]).framed(model.settings.source_start_token, True), 0
+        SPECIAL.framed(Sentences.from_lists([source]), model.settings.source_start_token, True), 0
     )
     packed, target = paired(packed, as_packed(Sentences.from_lists([[EOS, *prefix]]), 1))
     hidden = model.decode(target, model.encode(packed), packed)
@@ -67,7 +81,7 @@ def test_cached_decoding_equals_uncached(data, recipe):
 
 def test_a_wide_beam_finds_the_best_of_all_sentences():
     settings = ModelSettings(width=16, heads=2, encoder_layers=1, decoder_layers=1)
-    model = randomised(Transformer(settings, [7])).eval()
+    model = randomised(Transformer(settings, [7], ZH_JA, SPECIAL)).eval()
     everything = [
         list(tokens)
         for length in (1, 2, 3)

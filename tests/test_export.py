@@ -4,10 +4,9 @@ import ctranslate2
 import pytest
 import sentencepiece
 import torch
-from support import randomised, read_pairs, refusal, run_cli, tiny_task
+from support import MASK, PAD, UNKNOWN, randomised, read_pairs, refusal, run_cli, tiny_task
 
 import dstrain
-from dstrain.data.sentences import MASK, PAD, UNKNOWN
 from dstrain.evaluation.scores import corpus_bleu
 
 VARIANTS = [

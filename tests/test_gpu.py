@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from support import (
+    ZH_JA,
     assert_same_run,
     metrics,
     randomised,
@@ -92,7 +93,7 @@ def test_a_pass_never_waits_for_the_gpu(data, recipe):
     task, device = tiny_task(data, recipe=recipe), choose_device()
     objective = randomised(task.new_objective()).to(device, torch.bfloat16)
     block = objective.frame(task.corpus.read_block("train", 0))
-    batch = objective.collate([Row(block, [0, 1], [0])], [len(side.tokens) + 1 for side in block])
+    batch = objective.collate([Row(block, ZH_JA, [0])], [len(side.tokens) + 1 for side in block])
     objective(batch.to(device))["loss"].backward()
     torch.cuda.set_sync_debug_mode("error")
     try:

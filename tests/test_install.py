@@ -7,8 +7,7 @@ from pathlib import Path
 
 from support import ROOT, refusal, run_cli, summary
 
-from dstrain.config.recipe import flatten
-from dstrain.config.schema import Recipe
+from dstrain.config.recipe import known_keys
 
 # Imports point down this list only.
 LAYERS = [
@@ -75,4 +74,4 @@ def test_imports_follow_the_architecture():
 
 def test_every_recipe_key_is_documented():
     manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
-    assert [key for key in flatten(Recipe().model_dump()) if f"`{key}`" not in manual] == []
+    assert [key for key in known_keys() if f"`{key}`" not in manual] == []

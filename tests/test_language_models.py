@@ -9,10 +9,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import metrics, randomised, tiny_task, train_tiny
+from support import EOS, MASK, ZH_JA, metrics, randomised, tiny_task, train_tiny
 
 import dstrain
-from dstrain.data.sentences import EOS, MASK, Sentences
+from dstrain.data.sentences import Sentences
 from dstrain.objectives.base import Row
 from dstrain.objectives.loss import IGNORED
 from dstrain.training.feed import Feed
@@ -24,7 +24,7 @@ def objective_of(data, overrides=None, recipe="mlm-tiny"):
 
 def batch_of(objective, *sides, size=40):
     block = objective.frame(tuple(map(Sentences.from_lists, sides)))
-    batch = objective.collate([Row(block, range(len(sides)), [7])], [size] * len(sides))
+    batch = objective.collate([Row(block, ZH_JA[: len(sides)], [7])], [size] * len(sides))
     count = batch.counts.labels
     assert set(batch.labels[count:].tolist()) <= {IGNORED}
     return dataclasses.replace(

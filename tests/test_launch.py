@@ -34,7 +34,8 @@ from dstrain.cluster.joining import _backend, refuse_shared_gpus
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.errors import UserError
 from dstrain.seeds import Purpose
-from dstrain.training.engine import Engine, import_deepspeed
+from dstrain.training.deepspeed_private import import_deepspeed
+from dstrain.training.engine import Engine
 
 SETTINGS = {"optimizer.eps": 1e-4, "model.activation": "gelu"}
 FP32 = ["--ds-config", "zero2_fp32"]

@@ -9,6 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rank_jobs import run_on_ranks
 from support import (
+    EOS,
+    MASK,
+    PAD,
+    ZH_JA,
     best_weights,
     distance,
     metrics,
@@ -22,10 +26,10 @@ from support import (
 import dstrain
 from dstrain.cli.main import main
 from dstrain.config.schema import OptimizerSettings
-from dstrain.data.sentences import EOS, MASK, PAD, Sentences, slice_block
-from dstrain.decoding.common import Hypothesis
+from dstrain.data.sentences import Sentences, slice_block
 from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import mask_predict, remasked_counts
+from dstrain.decoding.search import Hypothesis
 from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed, as_source, paired, shifted
@@ -44,7 +48,7 @@ def row_of(objective, lengths, seed):
     """Pairs whose targets have these lengths, EOS included."""
     rng = np.random.default_rng(0)
     sides = ([rng.integers(4, 600, n - short).tolist() for n in lengths] for short in (0, 1))
-    return Row(objective.frame(tuple(map(Sentences.from_lists, sides))), [0, 1], [seed])
+    return Row(objective.frame(tuple(map(Sentences.from_lists, sides))), ZH_JA, [seed])
 
 
 def collate(objective, rows):
@@ -225,11 +229,11 @@ def test_the_left_to_right_pass_adds_the_loss_that_scoring_measures(data):
 
 def test_the_left_to_right_pass_sees_neither_later_tokens_nor_the_length(data):
     model = objective_of(data, {}, "mask-predict-tiny").model.eval()
-    packed = as_source(model.settings, Sentences.from_lists([[7, 8, EOS]]))
+    packed = as_source(model.settings, Sentences.from_lists([[7, 8, EOS]]), 0)
     encoded = model.encode(packed)
 
     def states(ids):
-        source, target = paired(packed, shifted(as_packed(Sentences.from_lists([ids]), 1)))
+        source, target = paired(packed, shifted(as_packed(Sentences.from_lists([ids]), 1), EOS))
         return model.decode_in_order(target, model.memories(target, encoded, source))
 
     short, long = states([5, 6, EOS]), states([5, 6, 9, 9, EOS])
@@ -250,7 +254,7 @@ def test_the_remasking_schedule():
 @torch.no_grad()
 def one_candidate(model, source, length, iterations):
     """The paper's algorithm, a sentence at a time."""
-    packed = as_source(model.settings, Sentences.from_lists([[*source, EOS]]))
+    packed = as_source(model.settings, Sentences.from_lists([[*source, EOS]]), 0)
     encoded = model.encode(packed)
     tokens, scores, masked = [MASK] * length, [0.0] * length, range(length)
     for t in range(1, iterations + 1):

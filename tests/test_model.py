@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import randomised, tiny_task
+from support import SPECIAL, ZH_JA, randomised, tiny_task
 from torch.utils.flop_counter import FlopCounterMode
 
 from dstrain.config.recipe import load_recipe
@@ -26,7 +26,7 @@ ARCHITECTURES = [
 
 
 def batch_of(objective, block, sizes=(500, 500)):
-    return objective.collate([Row(objective.frame(block), [0, 1], [0])], sizes)
+    return objective.collate([Row(objective.frame(block), ZH_JA, [0])], sizes)
 
 
 def gradients(objective, batches):
@@ -87,7 +87,7 @@ def test_chunked_loss_equals_cross_entropy(monkeypatch, smoothing, count, is_fus
 )
 def test_the_papers_parameter_counts(recipe, pieces, millions):
     with torch.device("meta"):
-        model = Transformer(load_recipe(recipe).model, [pieces])
+        model = Transformer(load_recipe(recipe).model, [pieces], ZH_JA, SPECIAL)
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6) == millions
 
 
@@ -127,9 +127,9 @@ def test_mask_predict_options_see_the_whole_target_and_predict_lengths():
         width=16, heads=2, encoder_layers=1, decoder_layers=1, positions="learned",
         max_positions=20, norm_position="post", causal_decoder=False, length_head=True,
     )  # fmt: skip
-    model = randomised(Transformer(settings, [30]))
+    model = randomised(Transformer(settings, [30], ZH_JA, SPECIAL))
     sentences = [[5, 6, 7], [8, 9]]
-    source, alone = (as_source(settings, Sentences.from_lists(sentences[n:])) for n in (0, 1))
+    source, alone = (as_source(settings, Sentences.from_lists(sentences[n:]), 0) for n in (0, 1))
     encoded, second = model.encode(source), model.encode(alone)
     lengths = model.length_logits(encoded, torch.tensor([0, 4]))
     its_lengths = model.length_logits(second, torch.tensor([0]))

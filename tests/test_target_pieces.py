@@ -8,9 +8,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import randomised, tiny_task
+from support import EOS, randomised, tiny_task
 
-from dstrain.data.sentences import EOS, Sentences
+from dstrain.data.sentences import Sentences
 from dstrain.data.shards import occurring_pieces, write_split
 from dstrain.training.feed import Feed
 

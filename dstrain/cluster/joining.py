@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any
 
 import psutil
 import torch
@@ -19,6 +18,7 @@ import torch.distributed as dist
 from dstrain.distributed import Ranks
 from dstrain.errors import UserError
 from dstrain.parallel import usable_cores
+from dstrain.torch_private import set_group_timeout
 from dstrain.variables import START_SECONDS, STORE_FILE, seconds_from
 
 # The watchdog ends a job that hangs, and can say why; torch's own limit must not come first.
@@ -40,9 +40,7 @@ def join_ranks() -> Ranks:
         os.environ["LOCAL_RANK"] = str(device.index)
     host = socket.gethostname()
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-    # A group takes these, not its parent's timeout, and DeepSpeed makes its groups without one.
-    defaults: Any = dist.distributed_c10d
-    defaults.default_pg_timeout = defaults.default_pg_nccl_timeout = _COLLECTIVE_TIMEOUT
+    set_group_timeout(_COLLECTIVE_TIMEOUT)
     # A caller may have made the process group itself.
     if not dist.is_initialized() or _meet.cache_info().currsize:
         store, interface = _meet(rank, size)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from dstrain.cluster.slurm import parse_duration
-from dstrain.config.schema import Settings
+from dstrain.config.settings import Settings
 from dstrain.config.yaml_files import read_mapping, validated
 
 

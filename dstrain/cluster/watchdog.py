@@ -11,12 +11,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
-
-import torch.distributed as dist
+from typing import NamedTuple
 
 from dstrain.distributed import Ranks
 from dstrain.errors import RunError
+from dstrain.torch_private import collectives_entered, default_store
 from dstrain.variables import STALL_SECONDS, START_SECONDS, seconds_from
 
 _TICKS = 10
@@ -47,7 +46,7 @@ class _Watchdog:
     def __init__(self, ranks: Ranks, seconds: float) -> None:
         self._ranks, self._seconds = ranks, seconds
         self.ended = threading.Event()
-        store: Any = dist.distributed_c10d._get_default_store()
+        store = default_store()
         self._store = store.clone()
         self._idle_ticks = self._notes = 0
         self._readings: list[list[Heartbeat]] = []
@@ -64,12 +63,11 @@ class _Watchdog:
                     self._readings = [*self._readings[-_TICKS // 2 :], reading]
 
     def _beat(self, beats: int) -> None:
-        groups: list[Any] = list(dist.distributed_c10d._world.pg_map)
-        collectives = sum(group._get_sequence_number_for_group() for group in groups)
+        collectives = collectives_entered()
         heartbeat = Heartbeat(beats, self._notes, collectives)
         self._store.set(f"dstrain/heartbeat/{self._ranks.rank}", json.dumps(heartbeat))
 
-    def judge(self) -> None:
+    def watch(self) -> None:
         progress, last_notes = self._ranks.progress, -1
         last_reading, unanswered = self._readings, 0
         while not self.ended.wait(self._seconds / _TICKS):
@@ -129,7 +127,7 @@ def watching(ranks: Ranks, seconds: float) -> Iterator[None]:
         yield
         return
     watchdog = _Watchdog(ranks, seconds)
-    for work in (watchdog.exchange, watchdog.judge):
+    for work in (watchdog.exchange, watchdog.watch):
         threading.Thread(target=work, name="dstrain-watchdog", daemon=True).start()
     try:
         yield

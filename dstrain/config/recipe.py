@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from dstrain.config.objectives import DEFAULTS
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping
@@ -52,13 +53,34 @@ def load_recipe(name: Described, overrides: Mapping[str, Any] | None = None) -> 
         section, _, field = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[field] = value
     try:
-        return Recipe.model_validate(nested)
+        recipe = Recipe.model_validate(nested)
+        objective = recipe.objective.resolved()
     except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["type"] == "value_error":
-            raise UserError(f"{problem['ctx']['error']}.") from error
-        key = ".".join(map(str, problem["loc"][:2]))
-        raise UserError(f"{key}={values.get(key)!r} is not valid: {problem['msg']}.") from error
+        raise UserError(_explained(error, values)) from error
+    has_beam = objective.search in ("beam", None) or recipe.valid.beam == 1
+    needs = objective.needs(recipe.model) | {"valid.beam=1, as it has no beam search": has_beam}
+    if unmet := [need for need, is_met in needs.items() if not is_met]:
+        raise UserError(f"objective.name={objective.name} needs {unmet[0]}.")
+    # An outside objective's defaults become part of the record.
+    whole = type(recipe.objective).model_validate(objective.model_dump())
+    return recipe.model_copy(update={"objective": whole})
+
+
+def _explained(error: ValidationError, values: Mapping[str, Any]) -> str:
+    problem = error.errors()[0]
+    if problem["type"] == "value_error":
+        return f"{problem['ctx']['error']}."
+    path = list(map(str, problem["loc"]))
+    if error.title != "Recipe" or path[0] == "objective":
+        path = ["objective", path[0] if error.title != "Recipe" else [*path, "", "name"][2]]
+    key = ".".join(path[:2])
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown key {key}. {nearest_name_hint(key, known_keys())}"
+    return f"{key}={values.get(key)!r} is not valid: {problem['msg']}."
+
+
+def known_keys() -> list[str]:
+    return list(flatten(Recipe().model_dump() | {"objective": DEFAULTS}))
 
 
 def as_yaml(recipe: Recipe) -> str:
@@ -82,9 +104,10 @@ def _extended(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -
 
 
 def _checked_keys(values: dict[str, Any], where: str) -> dict[str, Any]:
-    known = flatten(Recipe().model_dump())
+    known = known_keys()
     for key in values:
-        if key not in known:
+        # An objective checks its own keys.
+        if key not in known and key.rpartition(".")[0] != "objective":
             same_field = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
             hint = nearest_name_hint(key, same_field or known)
             raise UserError(f"Unknown key {key}{where}. {hint}")

@@ -3,8 +3,6 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,14 +12,10 @@ from pydantic import (
     model_validator,
 )
 
+from dstrain.config.objectives import AnyObjectiveSettings, TranslationSettings
+from dstrain.config.settings import Fraction, Settings
+
 MAX_BEAM, MAX_ITERATIONS = 200, 1000
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
 
 
 class ModelSettings(Settings):
@@ -60,19 +54,6 @@ class ModelSettings(Settings):
                 f"model.width ({self.width}) must be a multiple of twice model.heads ({self.heads})"
             )
         return self
-
-
-class ObjectiveSettings(Settings):
-    name: Literal["translation", "mask-predict", "mlm", "clm", "tlm"] = "translation"
-    label_smoothing: Fraction = 0.1
-    full_output_every: PositiveInt = 1
-    mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
-    streams: bool = False
-    window: Annotated[int, Field(ge=2)] = 256
-    equation: Annotated[int, Field(ge=1, le=2)] = 1
-    full_masks: bool = False
-    glancing: Annotated[float, Field(ge=0, le=1)] = 0.0
-    correction: Fraction = 0.0
 
 
 class DataSettings(Settings):
@@ -159,7 +140,7 @@ class TrackingSettings(Settings):
 class Recipe(Settings):
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] = 1
     model: ModelSettings = ModelSettings()
-    objective: ObjectiveSettings = ObjectiveSettings()
+    objective: AnyObjectiveSettings = TranslationSettings()
     data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -169,42 +150,3 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
-
-    @property
-    def reads_mono(self) -> bool:
-        return self.objective.name in ("mlm", "clm")
-
-    @model_validator(mode="after")
-    def _model_suits_objective(self) -> Self:
-        name, model = self.objective.name, self.model
-        is_monolingual = self.reads_mono
-        is_parallel = name == "mask-predict"
-        translates = is_parallel or name == "translation"
-        needs = {
-            "model.decoder_layers above 0": not translates or model.decoder_layers > 0,
-            "model.decoder_layers=0": translates or model.decoder_layers == 0,
-            "model.causal_decoder=true": is_parallel or model.causal_decoder,
-            "model.causal_decoder=false": not (is_parallel and model.causal_decoder),
-            "model.length_head=true": not is_parallel or model.length_head,
-            "model.length_head=false": is_parallel or not model.length_head,
-            "model.decoder_places=false": is_parallel or not model.decoder_places,
-            "model.left_to_right=false": is_parallel or not model.left_to_right,
-            # Rotary positions alone cannot tell one mask from the next.
-            "model.decoder_places=true with rotary positions": (
-                not is_parallel or model.decoder_places or model.positions != "rotary"
-            ),
-            **{
-                f"objective.{key} left out, as it is Mask-Predict's": is_parallel
-                or getattr(self.objective, key) == getattr(ObjectiveSettings(), key)
-                for key in ("equation", "full_masks", "glancing", "correction")
-            },
-            "valid.beam=1, as it has no beam search": not is_parallel or self.valid.beam == 1,
-            "objective.streams=false": is_monolingual or not self.objective.streams,
-            "objective.window within model.max_positions": (
-                not is_monolingual or self.objective.window <= model.max_positions
-            ),
-        }
-        for need, is_met in needs.items():
-            if not is_met:
-                raise ValueError(f"objective.name={name} needs {need}")
-        return self

@@ -12,9 +12,9 @@ from tqdm import tqdm
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.matching import match_key
 from dstrain.data.filters import Filters
+from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.data.sentences import Block, take_from_block
 from dstrain.data.shuffle import gather
-from dstrain.data.vocabulary import Vocabulary
 from dstrain.parallel import map_in_order
 
 # Text per task: enough to outweigh sending the vocabulary along.
@@ -35,7 +35,7 @@ class Encoder:
         counts = Counter(repeated=sum(repeats for _, repeats in gathered))
         sides = [[record[side] for record, _ in gathered] for side in range(len(self.languages))]
         block = tuple(
-            Vocabulary(model).encode(lines)
+            SentencePieceTokenizer(model).encode(lines)
             for model, lines in zip(self.vocabulary_models, sides, strict=True)
         )
         if not self.filters:

@@ -42,7 +42,7 @@ class VocabularyEntry(BaseModel):
 
 
 class SplitEntry(BaseModel):
-    """The lists of values have one per side. EOS is not stored or counted."""
+    """The lists of values have one per side. Special ids are not stored or counted."""
 
     languages: list[str]
     sentences: int

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from dstrain.corpus.matching import match_key
 from dstrain.data.manifest import FORMAT, MANIFEST_NAME, Manifest, SplitEntry
+from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.sentences import Block, empty_block, join_blocks
 from dstrain.data.shards import parse_block
 from dstrain.data.storage import open_storage
-from dstrain.data.vocabulary import Vocabulary, load_vocabulary
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.errors import UserError, nearest_name_hint
 from dstrain.files import parse_versioned
 
@@ -41,7 +42,7 @@ class PreparedCorpus:
             raise UserError(f"{self.location} has no split {name!r}. {hint}")
         return self.manifest.splits[name]
 
-    def vocabulary(self, language: str) -> Vocabulary:
+    def vocabulary(self, language: str) -> Tokenizer:
         entry = self.manifest.vocabularies[language]
         with self._required(entry.name):
             model = self._storage.read(entry.name)

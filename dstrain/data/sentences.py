@@ -7,9 +7,6 @@ from itertools import chain
 
 import numpy as np
 
-# The same ids in every vocabulary. EOS also starts decoding.
-PAD, UNKNOWN, EOS, MASK = range(4)
-
 
 def positions_within(lengths: np.ndarray) -> np.ndarray:
     """0, 1, 2, ... starting anew for each length."""
@@ -49,14 +46,6 @@ class Sentences:
         lengths = self.lengths[indices]
         places = np.repeat(self.offsets[indices], lengths) + positions_within(lengths)
         return Sentences(self.tokens[places], lengths)
-
-    def framed(self, start: bool, end: bool) -> "Sentences":
-        """With EOS before and after each sentence, as asked."""
-        added = start + end
-        tokens = np.full(len(self.tokens) + added * len(self), EOS, np.int32)
-        shifts = np.repeat(np.arange(len(self)) * added + start, self.lengths)
-        tokens[np.arange(len(self.tokens)) + shifts] = self.tokens
-        return Sentences(tokens, self.lengths + added)
 
     def to_lists(self) -> list[list[int]]:
         tokens, offsets = self.tokens.tolist(), self.offsets.tolist()

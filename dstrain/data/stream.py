@@ -73,7 +73,8 @@ class RowStream:
     def next_row(self, lane: int) -> Block:
         epoch, pool, row = self.cursors[lane]
         if lane not in self._pools:
-            self._pools[lane] = self._packed_early.pop(lane, None) or self._pack(lane, epoch, pool)
+            early = self._packed_early.pop(lane, None)
+            self._pools[lane] = early or self._pack(lane, epoch, pool)
         rows = self._pools[lane]
         following = (
             Cursor(epoch + 1) if pool + 1 == self._pools_per_lane else Cursor(epoch, pool + 1)

@@ -1,15 +1,20 @@
 """Batched beam search. Each sentence has its own limit and its own end, whatever its batch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dstrain.data.sentences import EOS, MASK, PAD, Sentences
+from dstrain.config.schema import ValidSettings
+from dstrain.data.sentences import Sentences
 from dstrain.decoding.cache import IncrementalDecoder
-from dstrain.decoding.common import Hypothesis, mix
+from dstrain.decoding.common import mix
+from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
+from dstrain.languages import Direction
 from dstrain.model.inputs import padded
 from dstrain.model.transformer import Transformer
 
@@ -19,6 +24,29 @@ _LOOK_EVERY = 4
 _LEAST_POSITIONS = 32
 
 
+class BeamSearch(Search):
+    width_option = "beam"
+    foreign_options = "iterations", "length_candidates", "rerank", "trace"
+    refusal = "applies to Mask-Predict models; this one is autoregressive. Remove it."
+
+    @staticmethod
+    def validation_options(valid: ValidSettings) -> dict[str, Any]:
+        return {"beam": valid.beam}
+
+    def __call__(
+        self, sources: Sentences, limits: Sequence[int], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        settings = options.width, options.length_penalty, self.workspace, self.direction
+        return beam_search(self.models, sources, limits, *settings)
+
+    def to_rescore(
+        self, hypotheses: list[Hypothesis], texts: list[str], needs_scores: bool
+    ) -> list[tuple[int, str]]:
+        # A search may spell a text in other pieces than the tokenizer does; the text counts.
+        spelt = self.tokenizer.encode(texts).to_lists() if needs_scores else []
+        return [(at, texts[at]) for at, ids in enumerate(spelt) if ids != hypotheses[at].tokens]
+
+
 def beam_search(
     models: Sequence[Transformer],
     sources: Sentences,
@@ -26,6 +54,7 @@ def beam_search(
     beam: int,
     length_penalty: float = 1.0,
     workspace: Workspace | None = None,
+    direction: Direction | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to `beam` hypotheses per source, best first, each of at most its limit in tokens."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
@@ -33,7 +62,9 @@ def beam_search(
         # Empty sentences fill the batch up. Their limit is 0, so they end at once.
         lengths = np.pad(sources.lengths, (0, workspace.size(len(sources)) - len(sources)))
         batch = Sentences(sources.tokens, lengths)
-        beams = _Beams(models, batch, limits, beam, length_penalty, workspace)
+        beams = _Beams(
+            models, batch, direction or models[0].direction, limits, beam, length_penalty, workspace
+        )
         workspace.run(beams.encode)
         live = len(batch)
         for length in range(1, max(limits) + 2):
@@ -54,6 +85,7 @@ class _Beams:
         self,
         models: Sequence[Transformer],
         sources: Sentences,
+        direction: Direction,
         limits: Sequence[int],
         beam: int,
         length_penalty: float,
@@ -61,8 +93,11 @@ class _Beams:
     ) -> None:
         count, longest = len(sources), workspace.size(max(limits) + 1, _LEAST_POSITIONS)
         self._beam, self._length_penalty = beam, length_penalty
+        self._special = special = models[0].special
+        self._special_ids = workspace.put(torch.tensor(special))
         self._decoders = [
-            IncrementalDecoder(model, sources, longest * beam, workspace) for model in models
+            IncrementalDecoder(model, sources, direction, longest * beam, workspace)
+            for model in models
         ]
         self._sentence_of_row = np.arange(count)
         self._position = workspace.empty(1, dtype=torch.long).zero_()
@@ -70,10 +105,12 @@ class _Beams:
         self._limits = workspace.put(padded(np.array(limits), count)[:, None])
         self._sums = workspace.empty(count, beam, dtype=torch.float32).fill_(-torch.inf)
         self._sums[:, 0].zero_()
-        self._history = workspace.empty(count, beam, longest + 1, dtype=torch.long).fill_(PAD)
-        self._history[..., 0].fill_(EOS)
-        # The best hypotheses that have reached EOS.
-        self._finished = workspace.empty(*self._history.shape, dtype=torch.long).fill_(PAD)
+        self._history = workspace.empty(count, beam, longest + 1, dtype=torch.long).fill_(
+            special.pad
+        )
+        self._history[..., 0].fill_(special.start)
+        # The best hypotheses that have ended.
+        self._finished = workspace.empty(*self._history.shape, dtype=torch.long).fill_(special.pad)
         self._scores = workspace.empty(count, beam, dtype=torch.float64).fill_(-torch.inf)
         # Zero at the slots of each hypothesis's past. Reordering this spares reordering caches.
         dtype = models[0].tokens.weight.dtype
@@ -93,10 +130,10 @@ class _Beams:
         opinions = [decoder.step(newest, position, slots, visible) for decoder in self._decoders]
         table = mix(opinions).unflatten(0, (rows, beam))
 
-        endings = (sums + table[..., EOS]).masked_fill_(position == 0, -torch.inf)
+        endings = (sums + table[..., self._special.end]).masked_fill_(position == 0, -torch.inf)
         length = position.add_(1)
         slots.add_(beam)
-        table[..., : MASK + 1].fill_(-torch.inf)
+        table.index_fill_(2, self._special_ids, -torch.inf)
         best, tokens = top(table, min(beam, table.shape[2]))
         longer, chosen = (sums[..., None] + best).flatten(1).topk(beam)
         longer.masked_fill_(length > self._limits[:rows], -torch.inf)
@@ -141,7 +178,7 @@ class _Beams:
     def hypotheses(self) -> list[list[Hypothesis]]:
         order = self._sentence_of_row.argsort()
         table = self._finished.cpu().numpy()[order, :, 1:]
-        is_real = table != PAD
+        is_real = table != self._special.pad
         tokens = iter(Sentences(table[is_real], is_real.sum(2).ravel()).to_lists())
         scores = self._scores.cpu().numpy()[order].tolist()
         found = ([Hypothesis(score, next(tokens)) for score in row] for row in scores)

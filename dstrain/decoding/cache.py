@@ -10,6 +10,7 @@ from torch import Tensor
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import packed_source, predict
 from dstrain.decoding.workspace import Workspace
+from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, sentence_bounds
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer
@@ -40,12 +41,17 @@ class IncrementalDecoder:
     """A row for each sentence, with a slot for every token that any of its hypotheses has had."""
 
     def __init__(
-        self, model: Transformer, sources: Sentences, slots: int, workspace: Workspace
+        self,
+        model: Transformer,
+        sources: Sentences,
+        direction: Direction,
+        slots: int,
+        workspace: Workspace,
     ) -> None:
         self._model, settings, dtype = model, model.settings, model.tokens.weight.dtype
         lengths = sources.lengths[:, None] + 1 + settings.source_start_token
         rows, columns = len(sources), workspace.size(lengths.max(), _LEAST_COLUMNS)
-        source = packed_source(model, sources, workspace, least=rows * columns)
+        source = packed_source(model, sources, direction.source, workspace, least=rows * columns)
         starts, is_real = (
             sentence_bounds(source)[1, :, None] - lengths,
             np.arange(columns) < lengths,
@@ -53,7 +59,9 @@ class IncrementalDecoder:
         self._source = Packed(*map(workspace.put, source))
         self._places = workspace.put(torch.from_numpy((starts + np.arange(columns)) * is_real))
         self._mask = workspace.put(torch.from_numpy(is_real[:, None, None]).to(dtype).log())
-        self._language = workspace.empty(1, dtype=torch.long).fill_(1)
+        self._language = workspace.empty(1, dtype=torch.long).fill_(
+            model.language_id(direction.target)
+        )
         # [layer, key or value, sentence, head, column or slot, head width]
         shape = settings.decoder_layers, 2, rows, settings.heads
         head_width = settings.width // settings.heads

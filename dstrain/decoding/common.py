@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,22 +16,19 @@ from dstrain.objectives.loss import chunk_rows
 LEAST_TOKENS = 256
 
 
-class Hypothesis(NamedTuple):
-    """`score` is the summed log-probability over length ** penalty, the closing EOS included."""
-
-    score: float
-    tokens: list[int]
-    # Mask-Predict's: the tokens after each earlier pass.
-    drafts: Sequence[list[int]] = ()
-
-
 def packed_source(
-    model: Transformer, sources: Sentences, workspace: Workspace, least: int = LEAST_TOKENS
+    model: Transformer,
+    sources: Sentences,
+    language: str,
+    workspace: Workspace,
+    least: int = LEAST_TOKENS,
 ) -> Packed:
     """On the host, in a size that suits the workspace."""
-    framed = sources.framed(start=model.settings.source_start_token, end=True)
+    framed = model.special.framed(sources, start=model.settings.source_start_token, end=True)
     needed = len(framed.tokens) + model.settings.length_head * len(framed)
-    return as_source(model.settings, framed, workspace.size(needed, least))
+    return as_source(
+        model.settings, framed, model.language_id(language), workspace.size(needed, least)
+    )
 
 
 def predict(model: Transformer, hidden: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ import torch
 from ctranslate2.specs import common_spec, transformer_spec
 from torch import Tensor, nn
 
-from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN
 from dstrain.model.layers import sinusoids
 from dstrain.model.stored import StoredModel
 from dstrain.model.transformer import Stack
@@ -32,23 +31,25 @@ def write_ctranslate2(stored: StoredModel, folder: Path, quantization: str) -> N
     }
     encoder = transformer_spec.TransformerEncoderSpec(settings.encoder_layers, **options)
     decoder = transformer_spec.TransformerDecoderSpec(settings.decoder_layers, **options)
-    encoder.embeddings[0].weight = _table(model.tokens, model.encoder, language=0)
-    decoder.embeddings.weight = _table(model.output_tokens, model.decoder, language=1)
+    source, target = map(model.language_id, model.direction)
+    encoder.embeddings[0].weight = _table(model.tokens, model.encoder, source)
+    decoder.embeddings.weight = _table(model.output_tokens, model.decoder, target)
     _fill_stack(encoder, model.encoder)
     _fill_stack(decoder, model.decoder)
     decoder.projection.weight = model.output_tokens.weight.detach()
     decoder.projection.bias = _or_zeros(model.output_bias, model.output_tokens.num_embeddings)
-    decoder.projection.bias[[PAD, UNKNOWN, MASK]] = _NEVER
+    decoder.projection.bias[model.special.never_output] = _NEVER
 
     spec = transformer_spec.TransformerSpec(encoder, decoder)
-    for side, language in zip(("source", "target"), stored.config.languages, strict=True):
+    for side, language in model.direction._asdict().items():
         vocabulary = stored.vocabularies[language]
         pieces = vocabulary.pieces(range(len(vocabulary)))
         getattr(spec, f"register_{side}_vocabulary")(pieces)
         (folder / f"{side}.spm").write_bytes(vocabulary.model)
     config = spec.config
-    config.unk_token = pieces[UNKNOWN]
-    config.bos_token = config.eos_token = config.decoder_start_token = pieces[EOS]
+    config.unk_token = pieces[model.special.unknown]
+    config.bos_token = config.decoder_start_token = pieces[model.special.start]
+    config.eos_token = pieces[model.special.end]
     config.add_source_bos, config.add_source_eos = settings.source_start_token, True
     config.layer_norm_epsilon = settings.norm_eps
     spec.validate()

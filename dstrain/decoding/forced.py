@@ -9,6 +9,7 @@ import torch
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import LEAST_TOKENS, chunked_log_probabilities, packed_source
 from dstrain.decoding.workspace import Workspace
+from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, as_packed, padded, paired
 from dstrain.model.transformer import Transformer
 
@@ -21,31 +22,40 @@ def score_targets(
     targets: Sentences,
     length_penalty: float,
     workspace: Workspace | None = None,
+    direction: Direction | None = None,
 ) -> list[float]:
     """What beam search would score each target."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
+    direction = direction or models[0].direction
     batches = np.cumsum(sources.lengths + targets.lengths + 2) // _BATCH_TOKENS
     edges = [*np.unique(batches, return_index=True)[1].tolist(), len(sources)]
     sums = []
     for edge in itertools.pairwise(edges):
         with workspace.batch(*models):
-            sums.append(_sums(models, sources.between(*edge), targets.between(*edge), workspace))
+            sums.append(
+                _sums(models, sources.between(*edge), targets.between(*edge), direction, workspace)
+            )
     return (np.concatenate([[], *sums]) / (targets.lengths + 1) ** length_penalty).tolist()
 
 
 def _sums(
-    models: Sequence[Transformer], sources: Sentences, targets: Sentences, workspace: Workspace
+    models: Sequence[Transformer],
+    sources: Sentences,
+    targets: Sentences,
+    direction: Direction,
+    workspace: Workspace,
 ) -> np.ndarray:
-    ended = targets.framed(start=False, end=True)
+    special, language = models[0].special, models[0].language_id(direction.target)
+    ended = special.framed(targets, start=False, end=True)
     size = workspace.size(len(ended.tokens), LEAST_TOKENS)
-    inputs = as_packed(targets.framed(start=True, end=False), 1, size)
+    inputs = as_packed(special.framed(targets, start=True, end=False), language, size)
     labels = workspace.put(padded(ended.tokens, size).long()[:, None])
     chosen = workspace.empty(size, 1, dtype=torch.float32)
     # Neighbours with one source have it encoded once.
     counts = [len(list(same)) for _, same in itertools.groupby(sources.to_lists())]
     distinct, pairs = sources.take(np.cumsum(counts) - counts), []
     for model in models:
-        sides = paired(packed_source(model, distinct, workspace), inputs, counts)
+        sides = paired(packed_source(model, distinct, direction.source, workspace), inputs, counts)
         pairs.append([Packed(*map(workspace.put, side)) for side in sides])
 
     def score() -> None:

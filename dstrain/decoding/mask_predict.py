@@ -1,26 +1,30 @@
 """Mask-Predict: predict every position at once, then the least probable ones again and again."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby, islice
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dstrain.data.sentences import EOS, MASK, PAD, UNKNOWN, Sentences
+from dstrain.config.schema import ValidSettings
+from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import (
     LEAST_TOKENS,
-    Hypothesis,
     chunked_log_probabilities,
     mix,
     packed_source,
 )
+from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
+from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, as_packed, padded, paired, sentence_bounds
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer
 
-# A word and EOS.
+# A word and the end.
 _SHORTEST = 2
 
 
@@ -30,6 +34,58 @@ class Iteration(NamedTuple):
     tokens: Tensor
     log_probabilities: Tensor
     remasked: Tensor
+
+
+class MaskPredictSearch(Search):
+    width_option = "length_candidates"
+    defaults: ClassVar = {"iterations": 10}
+    foreign_options = ("beam",)
+    refusal = "does not apply to a Mask-Predict model. Use --iterations and --length-candidates."
+
+    @staticmethod
+    def validation_options(valid: ValidSettings) -> dict[str, Any]:
+        return {"iterations": valid.iterations, "length_candidates": 1}
+
+    def __call__(
+        self,
+        sources: Sentences,
+        limits: Sequence[int],
+        options: SearchOptions,
+        trace: list[Iteration] | None = None,
+    ) -> list[list[Hypothesis]]:
+        settings = options.iterations or 1, options.width, options.length_penalty
+        return mask_predict(
+            self.models, sources, limits, *settings, trace, self.workspace, self.direction
+        )
+
+    def traced(
+        self, source: Sentences, limits: Sequence[int], options: SearchOptions
+    ) -> tuple[list[Hypothesis], list[list[str]]]:
+        """Pieces in brackets are masked for the next iteration."""
+        steps: list[Iteration] = []
+        (found,) = self(source, limits, options, steps)
+
+        def line(step: Iteration, row: int) -> str:
+            ids = [each for each in step.tokens[row].tolist() if each != self.tokenizer.special.pad]
+            marked = zip(self.tokenizer.pieces(ids), step.remasked[row], strict=False)
+            return " ".join(f"[{piece}]" if is_remasked else piece for piece, is_remasked in marked)
+
+        return found, [[line(step, row) for step in steps] for row in range(len(found))]
+
+    def to_rescore(
+        self, hypotheses: list[Hypothesis], texts: list[str], needs_scores: bool
+    ) -> list[tuple[int, str]]:
+        # Neighbouring positions often choose the same piece, and a pass can do harm.
+        passes = [ids for each in hypotheses for ids in (*each.drafts, each.tokens)]
+        single, offers = (
+            iter(self.texts([[piece for piece, _ in groupby(ids)] for ids in passes])),
+            [],
+        )
+        for at, each in enumerate(hypotheses):
+            choice = dict.fromkeys([texts[at], *islice(single, len(each.drafts) + 1)])
+            if needs_scores or len(choice) > 1:
+                offers += [(at, text) for text in choice]
+        return offers
 
 
 def remasked_counts(lengths: Tensor, iteration: Tensor | int, iterations: int) -> Tensor:
@@ -45,11 +101,13 @@ def mask_predict(
     length_penalty: float = 1.0,
     trace: list[Iteration] | None = None,
     workspace: Workspace | None = None,
+    direction: Direction | None = None,
 ) -> list[list[Hypothesis]]:
     """`candidates` hypotheses per source, from the likeliest length to the least likely."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
+    direction, special = direction or models[0].direction, models[0].special
     with workspace.batch(*models, iterations):
-        encoders = [_Encoder(model, sources, workspace) for model in models]
+        encoders = [_Encoder(model, sources, direction.source, workspace) for model in models]
 
         def encode() -> None:
             for encoder in encoders:
@@ -57,21 +115,22 @@ def mask_predict(
 
         workspace.run(encode)
         lengths = _likeliest_lengths([each.length_logits for each in encoders], limits, candidates)
-        drafts = _Drafts(encoders, lengths, iterations, workspace)
+        drafts = _Drafts(encoders, lengths, direction.target, iterations, workspace)
         passes, counts = [], torch.from_numpy(lengths.ravel())
         for iteration in range(1, iterations + 1):
             workspace.run(drafts.step, workspace.size(int(counts.sum()), LEAST_TOKENS))
             counts = remasked_counts(torch.from_numpy(lengths.ravel()), iteration, iterations)
             passes.append(drafts.tokens.clone())
             if trace is not None:
-                state = passes[-1], drafts.scores, drafts.is_masked & (iteration < iterations)
-                trace.append(Iteration(*(_as_rows(each, lengths) for each in state)))
+                state = drafts.scores, drafts.is_masked & (iteration < iterations)
+                rows = _as_rows(passes[-1], lengths, special.pad)
+                trace.append(Iteration(rows, *(_as_rows(each, lengths) for each in state)))
         totals = _as_rows(drafts.scores, lengths).sum(1).numpy() / lengths.ravel() ** length_penalty
-        tokens = _as_rows(torch.stack(passes, 1), lengths).mT
+        tokens = _as_rows(torch.stack(passes, 1), lengths, special.pad).mT
 
     hypotheses = []
     for score, rows in zip(totals.tolist(), tokens.tolist(), strict=True):
-        *earlier, last = ([token for token in row if token not in (PAD, EOS)] for row in rows)
+        *earlier, last = ([token for token in row if token not in special] for row in rows)
         hypotheses.append(Hypothesis(score, last, earlier))
     return [hypotheses[first : first + candidates] for first in range(0, len(totals), candidates)]
 
@@ -79,9 +138,14 @@ def mask_predict(
 class _Encoder:
     """One model's view of the sources: logits over lengths, and each layer's keys and values."""
 
-    def __init__(self, model: Transformer, sources: Sentences, workspace: Workspace) -> None:
+    def __init__(
+        self, model: Transformer, sources: Sentences, language: str, workspace: Workspace
+    ) -> None:
         self.model, settings, dtype = model, model.settings, model.tokens.weight.dtype
-        self.source, rows = packed_source(model, sources, workspace), workspace.size(len(sources))
+        self.source, rows = (
+            packed_source(model, sources, language, workspace),
+            workspace.size(len(sources)),
+        )
         self._inputs = Packed(*map(workspace.put, self.source))
         self._starts = workspace.put(padded(sentence_bounds(self.source)[0], rows))
         self.length_logits = workspace.empty(rows, settings.max_positions, dtype=dtype)
@@ -99,11 +163,18 @@ class _Drafts:
     """All candidates, packed: each token, its log-probability, and whether it is predicted next."""
 
     def __init__(
-        self, encoders: list[_Encoder], lengths: np.ndarray, iterations: int, workspace: Workspace
+        self,
+        encoders: list[_Encoder],
+        lengths: np.ndarray,
+        language: str,
+        iterations: int,
+        workspace: Workspace,
     ) -> None:
         self._models, self._iterations = [each.model for each in encoders], iterations
         size = workspace.size(lengths.sum(), LEAST_TOKENS)
-        masks = as_packed(Sentences(np.full(lengths.sum(), MASK), lengths.ravel()), 1, size)
+        self._special = special = self._models[0].special
+        text = Sentences(np.full(lengths.sum(), special.mask), lengths.ravel())
+        masks = as_packed(text, self._models[0].language_id(language), size)
         self._target, self._memories = Packed(*map(workspace.put, masks)), []
         for encoder in encoders:
             source, target = paired(encoder.source, masks, [lengths.shape[1]] * len(lengths))
@@ -111,19 +182,21 @@ class _Drafts:
             attend = encoder.model.decoder.attention(*ranges)
             self._memories.append([Memory(key, value, attend) for key, value in encoder.memories])
         self._iteration = workspace.empty(1, dtype=torch.long).zero_()
-        self.tokens = workspace.empty(size, dtype=torch.long).fill_(PAD)
+        self.tokens = workspace.empty(size, dtype=torch.long).fill_(special.pad)
         self.scores = workspace.empty(size, dtype=torch.float32).zero_()
-        self.is_masked = workspace.put(masks.tokens == MASK)
+        self.is_masked = workspace.put(masks.own[1] > 0)
 
     def step(self, most_masked: int) -> None:
-        target = self._target._replace(tokens=self.tokens.masked_fill(self.is_masked, MASK))
+        target = self._target._replace(
+            tokens=self.tokens.masked_fill(self.is_masked, self._special.mask)
+        )
         places = (~self.is_masked).int().argsort(stable=True)[:most_masked]
         states = [
             model.decode_from(target, memories).index_select(0, places)
             for model, memories in zip(self._models, self._memories, strict=True)
         ]
         for chunk, table in chunked_log_probabilities(self._models, states):
-            for piece in (PAD, UNKNOWN, MASK):
+            for piece in self._special.never_output:
                 table[:, piece].fill_(-torch.inf)
             chosen = places[chunk]
             for kept, new in zip((self.scores, self.tokens), table.max(-1), strict=True):
@@ -140,16 +213,16 @@ class _Drafts:
         self.is_masked.scatter_(0, order, is_real & (self._target.positions < counts))
 
 
-def _as_rows(packed: Tensor, lengths: np.ndarray) -> Tensor:
-    """On the host, a row for each candidate, padded with zeros."""
+def _as_rows(packed: Tensor, lengths: np.ndarray, fill: int = 0) -> Tensor:
+    """On the host, a padded row for each candidate."""
     is_real = torch.from_numpy(np.arange(lengths.max()) < lengths.reshape(-1, 1))
-    rows = torch.zeros(*is_real.shape, *packed.shape[1:], dtype=packed.dtype)
+    rows = torch.full((*is_real.shape, *packed.shape[1:]), fill, dtype=packed.dtype)
     rows[is_real] = packed[: lengths.sum()].cpu()
     return rows
 
 
 def _likeliest_lengths(logits: Sequence[Tensor], limits: Sequence[int], count: int) -> np.ndarray:
-    """[sources, count]. A length includes EOS, and a limit does not."""
+    """[sources, count]. A length includes the end, and a limit does not."""
     classes, longest = min(each.shape[1] for each in logits), np.array(limits)[:, None] + 1
     table = mix([each[: len(limits), :classes].float().log_softmax(-1) for each in logits]).cpu()
     table[torch.from_numpy(np.arange(classes) > longest)] = -torch.inf

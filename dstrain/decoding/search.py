@@ -1,81 +1,87 @@
-"""The options of a search, checked against the kind of model."""
+"""What `Translator` needs of a search."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
-from dstrain.config.schema import MAX_BEAM, MAX_ITERATIONS
+from dstrain.config.schema import MAX_BEAM, ValidSettings
+from dstrain.corpus.lines import as_one_line
+from dstrain.data.sentences import Sentences
+from dstrain.data.tokenizer import Tokenizer
+from dstrain.decoding.options import SearchOptions, flag
+from dstrain.decoding.workspace import Workspace
 from dstrain.errors import UserError
+from dstrain.languages import Direction
+from dstrain.model.transformer import Transformer
 
-_BEAM, _ITERATIONS, _LENGTH_CANDIDATES = 5, 10, 5
-_MAX_LENGTH_PENALTY = 10
-_RANGES = {
-    "beam": (1, MAX_BEAM),
-    "iterations": (1, MAX_ITERATIONS),
-    "length_candidates": (1, MAX_BEAM),
-    "length_penalty": (0, _MAX_LENGTH_PENALTY),
-    "batch_size": (1, 1 << 20),
-}
+# Hypotheses for each sentence, unless the user asks for more.
+_WIDTH = 5
+
+
+class Hypothesis(NamedTuple):
+    """`score` is the summed log-probability over length ** penalty, the end's included."""
+
+    score: float
+    tokens: list[int]
+    # The tokens after each earlier pass of an iterative search.
+    drafts: Sequence[list[int]] = ()
 
 
 @dataclass(frozen=True)
 class Search:
-    """None stands for the default, or for an option that the model does not have."""
+    models: Sequence[Transformer]
+    direction: Direction
+    # The target's.
+    tokenizer: Tokenizer
+    workspace: Workspace
 
-    beam: int | None = None
-    iterations: int | None = None
-    length_candidates: int | None = None
-    length_penalty: float = 1.0
-    batch_size: int | None = None
-    whole_lines: bool = False
+    width_option: ClassVar[str]
+    defaults: ClassVar[dict[str, int]] = {}
+    # Other searches' options, and what to say when one is given.
+    foreign_options: ClassVar[tuple[str, ...]]
+    refusal: ClassVar[str]
 
-    def __post_init__(self) -> None:
-        for name, (lowest, highest) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not lowest <= value <= highest:
-                raise UserError(f"{_flag(name)} must be from {lowest} to {highest}, not {value}.")
+    @classmethod
+    def check(cls, option: str) -> None:
+        if option in cls.foreign_options:
+            raise UserError(f"{flag(option)} {cls.refusal}")
 
-    @property
-    def width(self) -> int:
-        """Hypotheses per sentence."""
-        return self.beam or self.length_candidates or 1
-
-    def describe(self) -> dict[str, Any]:
-        """The options that decide the output."""
-        options = asdict(replace(self, batch_size=None))
-        return {name: value for name, value in options.items() if value is not None}
-
-    def for_model(self, is_mask_predict: bool, nbest: int | None = None) -> "Search":
-        """With defaults filled in, wide enough to give `nbest` hypotheses."""
-        nbest = 1 if nbest is None else nbest
+    @classmethod
+    def options(cls, nbest: int | None = None, **given: Any) -> SearchOptions:
+        """Checked, with defaults filled in, and wide enough to give `nbest` hypotheses."""
+        options, nbest = SearchOptions(**given), 1 if nbest is None else nbest
         if not 1 <= nbest <= MAX_BEAM:
             raise UserError(f"--nbest must be from 1 to {MAX_BEAM}, not {nbest}.")
-        if is_mask_predict:
-            if self.beam is not None:
-                raise UserError(
-                    "--beam does not apply to a Mask-Predict model. Use --iterations and "
-                    "--length-candidates."
-                )
-            search = replace(
-                self,
-                iterations=self.iterations or _ITERATIONS,
-                length_candidates=self.length_candidates or max(_LENGTH_CANDIDATES, nbest),
-            )
-        else:
-            for name in ("iterations", "length_candidates"):
-                if getattr(self, name) is not None:
-                    raise only_for_mask_predict(name)
-            search = replace(self, beam=self.beam or max(_BEAM, nbest))
-        if nbest > search.width:
-            flag = _flag("length_candidates" if is_mask_predict else "beam")
-            raise UserError(f"--nbest {nbest} needs {flag} {nbest} or more.")
-        return search
+        chosen = options.describe()
+        for option in chosen:
+            cls.check(option)
+        defaults: dict[str, Any] = cls.defaults | {cls.width_option: max(_WIDTH, nbest)}
+        options = replace(options, **defaults | chosen)
+        if nbest > options.width:
+            raise UserError(f"--nbest {nbest} needs {flag(cls.width_option)} {nbest} or more.")
+        return options
 
+    @staticmethod
+    def validation_options(valid: ValidSettings) -> dict[str, Any]:
+        raise NotImplementedError
 
-def only_for_mask_predict(option: str) -> UserError:
-    return UserError(
-        f"{_flag(option)} applies to Mask-Predict models; this one is autoregressive. Remove it."
-    )
+    def __call__(
+        self, sources: Sentences, limits: Sequence[int], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        """Hypotheses for each source, each of at most its limit in tokens."""
+        raise NotImplementedError
 
+    def traced(
+        self, source: Sentences, limits: Sequence[int], options: SearchOptions
+    ) -> tuple[list[Hypothesis], list[list[str]]]:
+        """One source's hypotheses, and for each of them the lines that show how it came about."""
+        raise NotImplementedError
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    def to_rescore(
+        self, hypotheses: list[Hypothesis], texts: list[str], needs_scores: bool
+    ) -> list[tuple[int, str]]:
+        """The texts that a left-to-right model must score, each with its hypothesis's number."""
+        raise NotImplementedError
+
+    def texts(self, tokens: Sequence[Sequence[int]]) -> list[str]:
+        return list(map(as_one_line, self.tokenizer.decode(tokens)))

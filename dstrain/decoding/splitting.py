@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from dstrain.corpus.lines import as_one_line
 from dstrain.corpus.splitting import is_segmented, split_sentences
-from dstrain.data.vocabulary import Vocabulary
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.languages import is_unspaced
 
 _FINER_BREAKS = (re.compile("[、，；;：]|[,:] "), re.compile(" +"))
@@ -21,7 +21,7 @@ def composed(line: str) -> str:
 
 
 def split_line(
-    line: str, language: str, vocabulary: Vocabulary, max_tokens: int, whole_lines: bool
+    line: str, language: str, vocabulary: Tokenizer, max_tokens: int, whole_lines: bool
 ) -> list[str]:
     """Its sentences, halved until they have at most `max_tokens`. Only spaces are lost."""
     line = composed(line)
@@ -37,15 +37,15 @@ def split_line(
     return [part for part in parts if part.strip()]
 
 
-def _has_piece(vocabulary: Vocabulary, character: str) -> bool:
+def _has_piece(vocabulary: Tokenizer, character: str) -> bool:
     return character in "".join(vocabulary.pieces(vocabulary.encode([character]).to_lists()[0]))
 
 
-def _fits(text: str, vocabulary: Vocabulary, max_tokens: int) -> bool:
+def _fits(text: str, vocabulary: Tokenizer, max_tokens: int) -> bool:
     return len(text) == 1 or len(vocabulary.encode([text]).tokens) <= max_tokens
 
 
-def _halved(text: str, vocabulary: Vocabulary, max_tokens: int) -> list[str]:
+def _halved(text: str, vocabulary: Tokenizer, max_tokens: int) -> list[str]:
     if _fits(text, vocabulary, max_tokens):
         return [text]
     cut, margin = len(text) // 2, len(text) // 4

@@ -1,20 +1,19 @@
 """Text in, translations out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from dstrain.corpus.lines import as_one_line
-from dstrain.data.sentences import PAD, Sentences
-from dstrain.decoding.beam import beam_search
-from dstrain.decoding.common import Hypothesis
+from dstrain.data.sentences import Sentences
+from dstrain.decoding.beam import BeamSearch
 from dstrain.decoding.forced import score_targets
-from dstrain.decoding.mask_predict import Iteration, mask_predict
-from dstrain.decoding.search import Search, only_for_mask_predict
+from dstrain.decoding.mask_predict import MaskPredictSearch
+from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.splitting import best_joins, composed, split_line
 from dstrain.decoding.workspace import Workspace
 from dstrain.errors import UserError
@@ -22,6 +21,7 @@ from dstrain.files import Paths, as_list
 from dstrain.hardware import choose_device, choose_dtype
 from dstrain.model.stored import StoredModel, refuse_differences
 
+SEARCHES: dict[str, type[Search]] = {"beam": BeamSearch, "mask-predict": MaskPredictSearch}
 # Hypotheses decoded together, and the source tokens that they may cover.
 _BATCH_HYPOTHESES = {"cpu": 320, "cuda": 2560}
 _BATCH_TOKENS_PER_HYPOTHESIS = 48
@@ -33,35 +33,33 @@ class Candidate(NamedTuple):
 
 
 class Translator:
-    """One model, or an ensemble. Keyword options are the fields of `Search`."""
+    """One model, or an ensemble. Keyword options are the fields of `SearchOptions`."""
 
     def __init__(self, models: Sequence[StoredModel], reranker: "Translator | None" = None) -> None:
         self._config, self._reranker = models[0].config, reranker
         self._models = [model.transformer for model in models]
-        if not self._config.model.decoder_layers:
+        if self._config.search not in SEARCHES:
             raise UserError(
                 f"This is a language model ({self._config.objective}), which cannot translate. "
                 "Train a translation model from it with `dstrain train ... --init`."
             )
-        self.is_mask_predict = self._config.objective == "mask-predict"
         self._scorers = [
             model
             for model in self._models
             if model.settings.causal_decoder or model.settings.left_to_right
         ]
-        self.languages = self._config.languages
-        self.source_language, self.target_language = self.languages
+        self.direction, self.vocabularies = self._models[0].direction, models[0].vocabularies
         self.device = self._models[0].tokens.weight.device
+        self._source, self._target = (self.vocabularies[each] for each in self.direction)
         self._workspace = Workspace(self.device)
-        self.vocabularies = models[0].vocabularies
-        self._source_vocabulary = self.vocabularies[self.source_language]
-        self._target_vocabulary = self.vocabularies[self.target_language]
+        kind = SEARCHES[self._config.search]
+        self.search = kind(self._models, self.direction, self._target, self._workspace)
         self._max_source_tokens = min(model.config.max_source_tokens for model in models)
         self._max_positions = min(model.config.model.max_positions for model in models)
-        if reranker and not self.is_mask_predict:
-            raise only_for_mask_predict("rerank")
-        if reranker and (reranker.is_mask_predict or reranker.languages != self.languages):
-            raise UserError(f"--rerank needs an autoregressive {'-'.join(self.languages)} model.")
+        if reranker:
+            self.search.check("rerank")
+            if not isinstance(reranker.search, BeamSearch) or reranker.direction != self.direction:
+                raise UserError(f"--rerank needs an autoregressive {self.direction} model.")
 
     @classmethod
     def load(
@@ -94,12 +92,12 @@ class Translator:
         **options: Any,
     ) -> list[str]:
         """One line for each, in order, translated sentence by sentence. A blank one stays blank."""
-        search = Search(beam, batch_size=batch_size, **options).for_model(self.is_mask_predict)
+        search = self.search.options(beam=beam, batch_size=batch_size, **options)
         return [best.text for best, *_ in self._candidates(sentences, search, search.width > 1)]
 
     def nbest(self, sentences: Iterable[str], count: int, **options: Any) -> list[list[Candidate]]:
         """Up to `count` different translations of each sentence, best first."""
-        search = Search(**options).for_model(self.is_mask_predict, count)
+        search = self.search.options(count, **options)
         return [found[:count] for found in self._candidates(sentences, search, True)]
 
     def score(
@@ -113,42 +111,39 @@ class Translator:
             )
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
-        penalty = Search(length_penalty=length_penalty).length_penalty
-        left = self._source_vocabulary.encode(list(map(composed, sources)))
-        right = self._target_vocabulary.encode(list(map(composed, targets)))
+        penalty = SearchOptions(length_penalty=length_penalty).length_penalty
+        left = self._source.encode(list(map(composed, sources)))
+        right = self._target.encode(list(map(composed, targets)))
         fits = np.flatnonzero(
             np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
         )
         scores = np.full(len(sources), np.nan)
         pairs = left.take(fits), right.take(fits)
-        scores[fits] = score_targets(self._scorers, *pairs, penalty, self._workspace)
+        scores[fits] = score_targets(
+            self._scorers, *pairs, penalty, self._workspace, self.direction
+        )
         return scores.tolist()
 
     def trace(self, sentence: str, **options: Any) -> list[str]:
-        """The chosen candidate after each iteration. Pieces in brackets are masked for the next."""
-        if not self.is_mask_predict:
-            raise only_for_mask_predict("trace")
-        search, lines = Search(**options).for_model(True), []
+        """The chosen candidate after each iteration."""
+        self.search.check("trace")
+        search, lines = self.search.options(**options), []
         for part in self._parts(sentence, search):
-            steps: list[Iteration] = []
-            (found,) = self._search(self._source_vocabulary.encode([part]), search, steps)
+            source = self._source.encode([part])
+            found, traces = self.search.traced(source, self._limits(source), search)
             (scored,) = self._as_text([part], [found], search, True)
             best = scored.index(max(scored, key=_by_score))
-            for number, step in enumerate(steps, 1):
-                ids = step.tokens[best][step.tokens[best] != PAD].tolist()
-                marked = zip(self._target_vocabulary.pieces(ids), step.remasked[best], strict=False)
-                words = (f"[{piece}]" if is_remasked else piece for piece, is_remasked in marked)
-                lines.append(f"{number:>2} {' '.join(words)}")
-            if [scored[best].text] != self._texts([found[best].tokens]):
+            lines += [f"{number:>2} {line}" for number, line in enumerate(traces[best], 1)]
+            if [scored[best].text] != self.search.texts([found[best].tokens]):
                 lines.append(f"Chosen: {scored[best].text}")
         return lines
 
     def _candidates(
-        self, sentences: Iterable[str], search: Search, needs_scores: bool
+        self, sentences: Iterable[str], search: SearchOptions, needs_scores: bool
     ) -> list[list[Candidate]]:
         lines = [self._parts(sentence, search) for sentence in sentences]
         texts = [part for parts in lines for part in parts]
-        sources = self._source_vocabulary.encode(texts)
+        sources = self._source.encode(texts)
         usual = self._workspace.size(max(1, _BATCH_HYPOTHESES[self.device.type] // search.width))
         found: dict[int, list[Hypothesis]] = {}
         # The longest come off the end first, so that the workspace seldom has to grow.
@@ -156,7 +151,10 @@ class Translator:
         while batches:
             batch = batches.pop()
             try:
-                found |= zip(batch.tolist(), self._search(sources.take(batch), search), strict=True)
+                taken = sources.take(batch)
+                found |= zip(
+                    batch.tolist(), self.search(taken, self._limits(taken), search), strict=True
+                )
             except torch.OutOfMemoryError:
                 self._workspace.release()
                 if len(batch) == 1:
@@ -168,66 +166,44 @@ class Translator:
         ranked = map(_ranked, self._as_text(texts, in_order, search, needs_scores))
         return [self._joined(list(islice(ranked, len(parts)))) for parts in lines]
 
-    def _search(
-        self, sources: Sentences, search: Search, trace: list[Iteration] | None = None
-    ) -> list[list[Hypothesis]]:
+    def _limits(self, sources: Sentences) -> list[int]:
         growth = 1.5 * max(1.0, self._config.length_ratio)
-        limits = np.minimum(growth * sources.lengths + 10, self._max_positions - 1).astype(int)
-        shared = self._models, sources, limits.tolist()
-        if search.iterations:
-            sizes = search.iterations, search.width
-            return mask_predict(*shared, *sizes, search.length_penalty, trace, self._workspace)
-        return beam_search(*shared, search.width, search.length_penalty, self._workspace)
+        return (
+            np.minimum(growth * sources.lengths + 10, self._max_positions - 1).astype(int).tolist()
+        )
 
     def _as_text(
-        self, sources: list[str], found: list[list[Hypothesis]], search: Search, needs_scores: bool
+        self,
+        sources: list[str],
+        found: list[list[Hypothesis]],
+        search: SearchOptions,
+        needs_scores: bool,
     ) -> list[list[Candidate]]:
         owners = [sources[index] for index, hypotheses in enumerate(found) for _ in hypotheses]
         flat = [each for hypotheses in found for each in hypotheses]
-        texts = self._texts([each.tokens for each in flat])
+        texts = self.search.texts([each.tokens for each in flat])
         candidates = [Candidate(text, each.score) for text, each in zip(texts, flat, strict=True)]
-        if judge := self._reranker or (self if self._scorers else None):
-            offers = self._offers(flat, texts, needs_scores)
+        if reranker := self._reranker or (self if self._scorers else None):
+            offers = self.search.to_rescore(flat, texts, needs_scores)
             pairs = [owners[at] for at, _ in offers], [text for _, text in offers]
-            scores, best = judge.score(*pairs, search.length_penalty), np.full(len(flat), -np.inf)
+            scores, best = (
+                reranker.score(*pairs, search.length_penalty),
+                np.full(len(flat), -np.inf),
+            )
             for (at, text), score in zip(offers, scores, strict=True):
                 if score > best[at]:
                     best[at], candidates[at] = score, Candidate(text, score)
         remaining = iter(candidates)
         return [list(islice(remaining, len(hypotheses))) for hypotheses in found]
 
-    def _offers(
-        self, hypotheses: list[Hypothesis], texts: list[str], needs_scores: bool
-    ) -> list[tuple[int, str]]:
-        """The texts that a judge must score, each with the number of its hypothesis."""
-        offers = []
-        if self.is_mask_predict:
-            # Neighbouring positions often choose the same piece, and a pass can do harm.
-            passes = [ids for each in hypotheses for ids in (*each.drafts, each.tokens)]
-            single = iter(self._texts([[piece for piece, _ in groupby(ids)] for ids in passes]))
-            for at, each in enumerate(hypotheses):
-                choice = dict.fromkeys([texts[at], *islice(single, len(each.drafts) + 1)])
-                if needs_scores or len(choice) > 1:
-                    offers += [(at, text) for text in choice]
-        elif needs_scores:
-            # A search may spell a text in other pieces than the vocabulary does; the text counts.
-            spelt = self._target_vocabulary.encode(texts).to_lists()
-            offers = [
-                (at, texts[at]) for at, ids in enumerate(spelt) if ids != hypotheses[at].tokens
-            ]
-        return offers
-
-    def _texts(self, tokens: list[list[int]]) -> list[str]:
-        return list(map(as_one_line, self._target_vocabulary.decode(tokens)))
-
     def _joined(self, parts: list[list[Candidate]]) -> list[Candidate]:
         if len(parts) < 2:
             return parts[0] if parts else [Candidate("", 0.0)]
-        return _ranked([Candidate(*line) for line in best_joins(parts, self.target_language)])
+        return _ranked([Candidate(*line) for line in best_joins(parts, self.direction.target)])
 
-    def _parts(self, line: str, search: Search) -> list[str]:
-        limit = self._source_vocabulary, self._max_source_tokens
-        return split_line(line, self.source_language, *limit, search.whole_lines)
+    def _parts(self, line: str, search: SearchOptions) -> list[str]:
+        limit = self._source, self._max_source_tokens
+        return split_line(line, self.direction.source, *limit, search.whole_lines)
 
 
 def _by_score(candidate: Candidate) -> float:

@@ -4,7 +4,8 @@ It is one operation to autograd, the compiler and a CUDA graph, whichever kernel
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,8 @@ from dstrain.model.kernels.choice import kernel_for
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-class RangeAttention(NamedTuple):
+@dataclass(frozen=True)
+class RangeAttention:
     """`ranges` holds each query's keys, and `inverse` each key's queries, as `Packed` does."""
 
     ranges: Tensor

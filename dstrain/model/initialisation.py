@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from dstrain.data.sentences import PAD
 from dstrain.model.layers import CrossAttention
 from dstrain.model.transformer import Transformer
 
@@ -19,7 +18,7 @@ def initialise(model: Transformer, seed: int) -> None:
             std = 0.02 if scheme == "bert" else width**-0.5
             module.weight.normal_(std=std, generator=generator)
             if name.endswith("tokens"):
-                module.weight[PAD] = 0
+                module.weight[model.special.pad] = 0
         elif isinstance(module, nn.Linear):
             _initialise_linear(module, name.rpartition(".")[2], scheme, generator)
     last_norm = (model.decoder if model.settings.decoder_layers else model.encoder).final_norm

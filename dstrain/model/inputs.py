@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from dstrain.config.schema import ModelSettings
-from dstrain.data.sentences import EOS, PAD, Sentences, positions_within
-from dstrain.hardware import send
+from dstrain.data.sentences import Sentences, positions_within
 
 
 class Packed(NamedTuple):
@@ -37,7 +36,7 @@ def as_packed(sentences: Sentences, language: int, size: int | None = None) -> P
     offsets = sentences.offsets.astype(np.int32)
     own = np.stack([offsets[:-1], offsets[1:]]).repeat(sentences.lengths, 1)
     return Packed(
-        padded(sentences.tokens, size, PAD),
+        padded(sentences.tokens, size),
         padded(np.arange(own.shape[1], dtype=np.int32) - own[0], size),
         padded(np.empty(0), size, language),
         padded(own, size),
@@ -45,12 +44,14 @@ def as_packed(sentences: Sentences, language: int, size: int | None = None) -> P
     )
 
 
-def as_source(settings: ModelSettings, sentences: Sentences, size: int | None = None) -> Packed:
-    """For a length head, a PAD with no position precedes each sentence, as its length token."""
+def as_source(
+    settings: ModelSettings, sentences: Sentences, language: int, size: int | None = None
+) -> Packed:
+    """For a length head, a length token precedes each sentence, and takes up no position."""
     if not settings.length_head:
-        return as_packed(sentences, 0, size)
-    tokens = np.insert(sentences.tokens, sentences.offsets[:-1], PAD)
-    source = as_packed(Sentences(tokens, sentences.lengths + 1), 0, size)
+        return as_packed(sentences, language, size)
+    tokens = np.insert(sentences.tokens, sentences.offsets[:-1], 0)
+    source = as_packed(Sentences(tokens, sentences.lengths + 1), language, size)
     positions = np.maximum(positions_within(sentences.lengths + 1) - 1, 0)
     return source._replace(positions=padded(positions, len(source.tokens)))
 
@@ -71,17 +72,13 @@ def paired(
         targets = np.stack([targets[0, ends - counts], targets[1, ends - 1]])
     to_targets = padded(targets.repeat(sources[1] - sources[0], 1), len(source.tokens))
     # The decoder does not see length tokens.
-    has_length = source.tokens.numpy()[sources[0]] == PAD
+    has_length = source.positions.numpy()[sources[1] - 1] < sources[1] - 1 - sources[0]
     to_targets.numpy()[:, sources[0, has_length]] = 0
     sources[0] += has_length
     to_sources = padded(sources.repeat(targets[1] - targets[0], 1), len(target.tokens))
     return source._replace(other=to_targets), target._replace(other=to_sources)
 
 
-def shifted(packed: Packed) -> Packed:
-    """Each position gets the token before it, and a sentence's first position EOS."""
-    return packed._replace(tokens=packed.tokens.roll(1).where(packed.positions > 0, EOS))
-
-
-def to_device(packed: Packed, device: torch.device) -> Packed:
-    return Packed(*(send(tensor, device) for tensor in packed))
+def shifted(packed: Packed, start: int) -> Packed:
+    """Each position gets the token before it, and a sentence's first position `start`."""
+    return packed._replace(tokens=packed.tokens.roll(1).where(packed.positions > 0, start))

@@ -1,19 +1,21 @@
 """A model folder: weights, settings and vocabularies. docs/formats.md describes it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from dstrain.config.objectives import BUILT_IN
 from dstrain.config.schema import ModelSettings
 from dstrain.data.manifest import VocabularyEntry
-from dstrain.data.vocabulary import Vocabulary, load_vocabulary
+from dstrain.data.sentencepiece import load_vocabulary
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.errors import UserError
 from dstrain.files import checksum, read_versioned, staged, write_json
 from dstrain.model.transformer import Transformer
@@ -25,6 +27,8 @@ CONFIG_NAME, WEIGHTS_NAME = "config.json", "model.safetensors"
 class ModelConfig(BaseModel):
     format: int = FORMAT
     objective: str
+    # Stored, so that translating never has to import the objective. None for a language model.
+    search: str | None
     model: ModelSettings
     # Source then target, or the languages that a language model has seen.
     languages: list[str]
@@ -33,18 +37,26 @@ class ModelConfig(BaseModel):
     max_source_tokens: int
     length_ratio: float
 
-    def build(self) -> Transformer:
+    @model_validator(mode="before")
+    @classmethod
+    def _with_search(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 leaves a built-in objective's search optional."""
+        kind = BUILT_IN.get(values.get("objective", ""))
+        return ({"search": kind.search} if kind else {}) | values
+
+    def build(self, tokenizers: Mapping[str, Tokenizer]) -> Transformer:
         """The model, with weights still to be initialised or loaded."""
-        entries = (self.vocabularies[language] for language in self.languages)
-        sizes = {entry.fingerprint: entry.size for entry in entries}
-        return Transformer(self.model, list(sizes.values()), len(self.languages))
+        own = [tokenizers[language] for language in self.languages]
+        sizes = {tokenizer.fingerprint: len(tokenizer) for tokenizer in own}
+        (special,) = {tokenizer.special for tokenizer in own}
+        return Transformer(self.model, list(sizes.values()), self.languages, special)
 
 
 @dataclass(frozen=True)
 class StoredModel:
     config: ModelConfig
     transformer: Transformer
-    vocabularies: dict[str, Vocabulary]
+    vocabularies: dict[str, Tokenizer]
 
     def save(self, folder: Path, provenance: dict[str, Any]) -> None:
         """Create `folder`, or replace its weights; either is atomic."""
@@ -76,7 +88,7 @@ class StoredModel:
                 )
                 for language, entry in config.vocabularies.items()
             }
-            transformer = config.build()
+            transformer = config.build(vocabularies)
             transformer.load_state_dict(load_file(folder / WEIGHTS_NAME))
         except (FileNotFoundError, ValidationError, SafetensorError, RuntimeError) as error:
             reason = " ".join(str(error).split())[:200]

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dstrain.config.schema import ModelSettings
-from dstrain.data.sentences import PAD
+from dstrain.data.tokenizer import SpecialIds
+from dstrain.languages import Direction
 from dstrain.model.attention import Attend, RangeAttention
 from dstrain.model.dropout import Dropout
 from dstrain.model.inputs import Packed, shifted
@@ -83,15 +84,19 @@ class Transformer(nn.Module):
     """`vocabulary_sizes` has one entry if source and target share a vocabulary, else two."""
 
     def __init__(
-        self, settings: ModelSettings, vocabulary_sizes: Sequence[int], languages: int = 2
+        self,
+        settings: ModelSettings,
+        vocabulary_sizes: Sequence[int],
+        languages: Sequence[str],
+        special: SpecialIds,
     ) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.languages, self.special = settings, list(languages), special
         self.tokens = nn.Embedding(vocabulary_sizes[0], settings.width)
-        self.encoder = Stack(settings, languages, is_decoder=False)
+        self.encoder = Stack(settings, len(languages), is_decoder=False)
         self.decoder_tokens: nn.Embedding | None = None
         if settings.decoder_layers:
-            self.decoder = Stack(settings, languages, is_decoder=True)
+            self.decoder = Stack(settings, len(languages), is_decoder=True)
             if len(vocabulary_sizes) > 1 or not settings.share_embeddings:
                 self.decoder_tokens = nn.Embedding(vocabulary_sizes[-1], settings.width)
         self.output_bias = (
@@ -105,6 +110,14 @@ class Transformer(nn.Module):
         """The table that embeds the last stack's input and, transposed, gives its logits."""
         return self.tokens if self.decoder_tokens is None else self.decoder_tokens
 
+    @property
+    def direction(self) -> Direction:
+        """What a translation model was trained for."""
+        return Direction(*self.languages)
+
+    def language_id(self, language: str) -> int:
+        return self.languages.index(language)
+
     def recompute_activations(self, enabled: bool) -> None:
         for stack in self.children():
             if isinstance(stack, Stack):
@@ -115,7 +128,8 @@ class Transformer(nn.Module):
         if self.settings.length_head:
             # Row 0 of the length table embeds the length token, as no target has that length.
             length_vector = self.lengths(text.tokens.new_zeros(1))
-            hidden = torch.where((text.tokens == PAD)[:, None], length_vector, hidden)
+            is_first = text.own[0] == torch.arange(len(hidden), device=hidden.device)
+            hidden = torch.where(is_first[:, None], length_vector, hidden)
         return self.encoder.run_packed(hidden, text, causal)
 
     def length_logits(self, encoded: Tensor, starts: Tensor) -> Tensor:
@@ -143,7 +157,7 @@ class Transformer(nn.Module):
             return self.decode_in_order(target, memories)
         if self.settings.left_to_right:
             # Both kinds of pass then find the token before a position at that position.
-            target = shifted(target)
+            target = shifted(target, self.special.start)
         return self.decoder.run_packed(self.embed_target(target, True), target, False, memories)
 
     def decode_in_order(self, target: Packed, memories: Sequence[Memory]) -> Tensor:

@@ -1,26 +1,27 @@
 """What the loop needs from an objective."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dstrain.config.schema import ObjectiveSettings
+from dstrain.config.objectives import ObjectiveSettings
+from dstrain.data.packing import RowShape
 from dstrain.data.sentences import Block
 from dstrain.model.flops import forward_flops
 from dstrain.model.inputs import Packed, padded
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.batch import Batch, Counts, room_for
-from dstrain.objectives.loss import IGNORED, OutputLoss
+from dstrain.objectives.loss import IGNORED, OutputLoss, perplexity
 
 
 class Row(NamedTuple):
     """Framed, packed text. Anything random about it is drawn from `seed`, which ranks share."""
 
     block: Block
-    language_ids: Sequence[int]
+    languages: Sequence[str]
     seed: Sequence[int]
     # If given, only these pieces get logits. They ascend, and include every label.
     output_pieces: np.ndarray | None = None
@@ -29,7 +30,7 @@ class Row(NamedTuple):
 class Objective(nn.Module):
     """The model with its loss. DeepSpeed gets both, or ZeRO-3 would not gather the tied table."""
 
-    reads_pairs: ClassVar[bool] = True
+    Settings: ClassVar[type[ObjectiveSettings]] = ObjectiveSettings
 
     def __init__(self, model: Transformer, settings: ObjectiveSettings) -> None:
         super().__init__()
@@ -38,7 +39,7 @@ class Objective(nn.Module):
 
     @property
     def framing(self) -> tuple[tuple[bool, bool], ...]:
-        """For each side, whether EOS goes before and after a sentence."""
+        """For each side, whether a special id goes before and after a sentence."""
         raise NotImplementedError
 
     @property
@@ -47,10 +48,15 @@ class Objective(nn.Module):
 
     def frame(self, block: Block) -> Block:
         """From stored sentences to the segments that are packed and that attention stays within."""
-        return tuple(side.framed(*ends) for side, ends in zip(block, self.framing, strict=True))
+        sides = zip(block, self.framing, strict=True)
+        return tuple(self.model.special.framed(side, *ends) for side, ends in sides)
 
-    def longest_segments(self, longest_sentences: Sequence[int]) -> list[int]:
-        return np.add(longest_sentences, self.added_tokens).tolist()
+    def row_shape(
+        self, tokens_per_update: int, sentences: int, totals: Sequence[int], longest: Sequence[int]
+    ) -> RowShape:
+        """For text with these `totals` of framed tokens, and these `longest` stored sentences."""
+        framed = np.add(longest, self.added_tokens).tolist()
+        return RowShape.fit(tokens_per_update, sentences, totals, framed)
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         """One micro-batch, with each side padded to its size, and room for so many `sentences`.
@@ -66,6 +72,15 @@ class Objective(nn.Module):
         """Sums over the batch, of which `loss` is trained."""
         hidden = self.hidden_states(batch)
         return self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
+
+    def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        """For the log, from the sums of `forward` and of `Counts` over so many `updates`."""
+        return {"loss": sums["loss"] / sums["divisor"], "nll": sums["nll"] / sums["labels"]}
+
+    def dev_metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        """The same for a dev set. Each is logged with `dev_` before its name."""
+        loss, accuracy = (sums[name] / sums["labels"] for name in ("nll", "correct"))
+        return {"loss": loss, "perplexity": perplexity(loss), "accuracy": accuracy}
 
     def _token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
         weight: Tensor = self.model.output_tokens.weight

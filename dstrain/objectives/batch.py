@@ -25,7 +25,6 @@ class Counts(NamedTuple):
     tokens: float = 0
     padding: float = 0
     flops: float = 0
-    length_labels: float = 0
     divisor: float = 0
 
 
@@ -65,7 +64,7 @@ class Batch:
             for tensor, start in zip(self._tensors, self._bounds, strict=False):
                 cells[start : start + tensor.numel()] = tensor.numpy().ravel()
             vars(self)["_table"] = table
-        return vars(self)["_table"]  # type: ignore[no-any-return]
+        return vars(self)["_table"]
 
     def viewing(self, table: Tensor) -> "Batch":
         """The batch that a table of this layout holds, now or later."""

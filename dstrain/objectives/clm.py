@@ -21,7 +21,7 @@ class CausalLanguageModel(MonolingualObjective):
         (text,) = join_blocks([row.block for row in rows])
         # A segment's last token has no successor within it.
         places = np.delete(np.arange(len(text.tokens)), text.offsets[1:] - 1)
-        inputs = [as_packed(text, rows[0].language_ids[0], sizes[0])]
+        inputs = [as_packed(text, self.model.language_id(*rows[0].languages), sizes[0])]
         return self._batch(inputs, [text.lengths], places, text.tokens[places + 1])
 
     def hidden_states(self, batch: Batch) -> Tensor:

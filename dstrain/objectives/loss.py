@@ -1,5 +1,6 @@
 """The output layer and its cross-entropy, in chunks: the tokens x vocabulary table never exists."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,10 @@ _MIN_CHUNK_ROWS = 512
 _ROW_STEP = 64
 
 CrossEntropy = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor, Tensor]]
+
+
+def perplexity(nll: float) -> float:
+    return math.exp(min(nll, 700))
 
 
 def chunk_rows(vocabulary_size: int, device: torch.device) -> int:

@@ -1,6 +1,6 @@
 """Mask-Predict's conditional masked LM: predict the target's length and its hidden tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,16 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstrain.data.sentences import MASK, Sentences, join_blocks, positions_within
-from dstrain.model.inputs import Packed, as_packed, as_source, padded, paired, shifted
+from dstrain.config.objectives import MaskPredictSettings
+from dstrain.data.sentences import Sentences, join_blocks, positions_within
+from dstrain.languages import Direction
+from dstrain.model.inputs import Packed, padded, shifted
 from dstrain.model.layers import Memory
 from dstrain.objectives.base import Row
 from dstrain.objectives.batch import Batch, room_for
-from dstrain.objectives.loss import IGNORED, chunk_rows
+from dstrain.objectives.loss import IGNORED, chunk_rows, perplexity
 from dstrain.objectives.translation import Translation
 
 
 class MaskPredict(Translation):
+    Settings = MaskPredictSettings
+    settings: MaskPredictSettings
+
     @property
     def _drafts(self) -> bool:
         """Glancing and self-correction build the input from a first pass over masks alone."""
@@ -41,9 +46,11 @@ class MaskPredict(Translation):
         most = lengths if self.settings.full_masks else np.maximum(lengths - 1, 1)
         is_masked = turns < (1 + (count_draws[target.offsets[:-1]] * most).astype(int))[numbers]
 
-        masked = Sentences(np.where(is_masked, MASK, target.tokens), lengths)
+        masked = Sentences(np.where(is_masked, self.model.special.mask, target.tokens), lengths)
         slots, settings = room_for(len(target), max(sentences, 8)), self.model.settings
-        inputs = paired(as_source(settings, source, sizes[0] + slots), as_packed(masked, 1, size))
+        inputs = self._packed(
+            source, masked, Direction(*rows[0].languages), (sizes[0] + slots, size)
+        )
         # With a draft, what is hidden or wrong is not known yet, so every position is a label.
         places = np.flatnonzero(is_masked | self._drafts)
         batch = self._batch(
@@ -65,7 +72,7 @@ class MaskPredict(Translation):
             extras["takes_draft"] = padded(error_draws < self.settings.correction, size)
         # The two equations differ in nothing else.
         divisor = len(places) + (len(target) if self.settings.equation == 2 else 0)
-        counts = batch.counts._replace(length_labels=len(target), divisor=divisor)
+        counts = batch.counts._replace(divisor=divisor)
         return replace(batch, counts=counts, extras=extras)
 
     def hidden_states(self, batch: Batch) -> Tensor:
@@ -83,7 +90,22 @@ class MaskPredict(Translation):
         loss = sums["loss"] + length_nll
         for states in in_order:
             loss = loss + self._token_losses(batch, states, batch.extras["reference"])["loss"]
-        return sums | {"loss": loss, "length_nll": length_nll.detach()}
+        count = (batch.extras["lengths"] != IGNORED).sum()
+        return sums | {"loss": loss, "length_nll": length_nll.detach(), "length_labels": count}
+
+    def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        labels, lengths = sums["labels"], sums["length_labels"]
+        return super().metrics(sums) | {
+            "token_perplexity": perplexity(sums["nll"] / labels),
+            "length_perplexity": perplexity(sums["length_nll"] / lengths),
+            "n_mask": labels / sums["updates"],
+            "n_len": lengths / sums["updates"],
+            "count_ratio": labels / (labels + lengths),
+        }
+
+    def dev_metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        of_lengths = perplexity(sums["length_nll"] / sums["length_labels"])
+        return super().dev_metrics(sums) | {"length_perplexity": of_lengths}
 
     def _states_and_length_logits(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The states of the masked pass, and of the left-to-right one if there is one."""
@@ -95,7 +117,9 @@ class MaskPredict(Translation):
         states = [self.model.decode_from(target, memories)]
         if self._reads_in_order:
             reference = target._replace(tokens=batch.extras["reference"].clamp(min=0))
-            states.append(self.model.decode_in_order(shifted(reference), memories))
+            states.append(
+                self.model.decode_in_order(shifted(reference, self.model.special.start), memories)
+            )
         return states, self.model.length_logits(encoded, batch.extras["length_places"])
 
     @torch.no_grad()
@@ -109,11 +133,13 @@ class MaskPredict(Translation):
             errors_before = F.pad((draft != batch.labels).cumsum(0), (1, 0))
             start, stop = (errors_before.index_select(0, edge) for edge in target.own)
             shown = (self.settings.glancing * (stop - start)).long()
-            tokens = batch.labels.where(extras["turns"] < shown, MASK)
-        return draft.where(extras["takes_draft"].bool() & (tokens != MASK), tokens)
+            tokens = batch.labels.where(extras["turns"] < shown, self.model.special.mask)
+        return draft.where(
+            extras["takes_draft"].bool() & (tokens != self.model.special.mask), tokens
+        )
 
     def _draft(self, target: Packed, memories: list[Memory]) -> Tensor:
-        masks = target._replace(tokens=torch.full_like(target.tokens, MASK))
+        masks = target._replace(tokens=torch.full_like(target.tokens, self.model.special.mask))
         hidden = self.model.decode_from(masks, memories)
         rows = chunk_rows(self.model.output_tokens.num_embeddings, hidden.device)
         return torch.cat([self.model.logits(chunk).max(-1).indices for chunk in hidden.split(rows)])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dstrain.data.sentences import MASK, Sentences
+from dstrain.data.sentences import Sentences
 from dstrain.objectives.base import Objective, Row
 
 _TO_MASK, _TO_RANDOM = 0.8, 0.1
@@ -38,6 +38,8 @@ def mask_rows(
     random_tokens = (replacement[places] * objective.model.tokens.num_embeddings).astype(int)
     tokens = whole.tokens.copy()
     tokens[places] = np.select(
-        [fate < _TO_MASK, fate < _TO_MASK + _TO_RANDOM], [MASK, random_tokens], tokens[places]
+        [fate < _TO_MASK, fate < _TO_MASK + _TO_RANDOM],
+        [objective.model.special.mask, random_tokens],
+        tokens[places],
     )
     return Sentences(tokens, whole.lengths), places, whole.tokens[places]

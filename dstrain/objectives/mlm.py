@@ -20,7 +20,7 @@ class MaskedLanguageModel(MonolingualObjective):
         # Where nothing frames a sentence, its first token is a word like any other.
         spares_first = self.settings.streams or self.model.settings.source_start_token
         text, places, labels = mask_rows(self, [row.block[0] for row in rows], rows, spares_first)
-        inputs = [as_packed(text, rows[0].language_ids[0], sizes[0])]
+        inputs = [as_packed(text, self.model.language_id(*rows[0].languages), sizes[0])]
         most = most_masks(self, sizes[0])
         return self._batch(inputs, [text.lengths], places, labels, most_labels=most)
 

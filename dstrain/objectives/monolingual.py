@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dstrain.config.objectives import MonolingualSettings
+from dstrain.data.packing import RowShape
 from dstrain.data.sentences import Block, Sentences
 from dstrain.objectives.base import Objective
 
@@ -11,18 +13,22 @@ from dstrain.objectives.base import Objective
 class MonolingualObjective(Objective):
     """A segment is a sentence or, with `objective.streams`, a window that crosses sentences."""
 
-    reads_pairs = False
+    Settings = MonolingualSettings
+    settings: MonolingualSettings
 
     def frame(self, block: Block) -> Block:
         (text,) = super().frame(block)
         lengths = np.array([len(text.tokens)]) if self.settings.streams else text.lengths
         return (Sentences(text.tokens, _cut(lengths, self.settings.window)),)
 
-    def longest_segments(self, longest_sentences: Sequence[int]) -> list[int]:
-        (longest,) = super().longest_segments(longest_sentences)
-        return [
-            self.settings.window if self.settings.streams else min(longest, self.settings.window)
-        ]
+    def row_shape(
+        self, tokens_per_update: int, sentences: int, totals: Sequence[int], longest: Sequence[int]
+    ) -> RowShape:
+        window = self.settings.window
+        if self.settings.streams:
+            return RowShape.of_windows(tokens_per_update, window)
+        cut = min(longest[0], window - self.added_tokens[0])
+        return super().row_shape(tokens_per_update, sentences, totals, [cut])
 
 
 def _cut(lengths: np.ndarray, window: int) -> np.ndarray:

@@ -88,7 +88,7 @@ class Corpus:
         } | chosen, identity
 
     def check_for(self, recipe: Recipe, options: Preparation) -> None:
-        if not recipe.reads_mono:
+        if recipe.objective.resolved().reads_pairs:
             return
         languages = recipe.data.languages or self._inputs.languages
         for language in languages:

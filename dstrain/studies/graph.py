@@ -13,7 +13,8 @@ from dstrain.config.arguments import command_line
 from dstrain.config.recipe import Described, as_yaml, flatten, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
-from dstrain.decoding.search import Search
+from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.translator import SEARCHES
 from dstrain.errors import UserError, nearest_name_hint
 from dstrain.evaluation.scores import Scorer
 from dstrain.files import digest
@@ -200,7 +201,9 @@ class Graph:
         if name not in self._made:
             stages = self._study.stages
             has_mono = any(
-                self._recipe(user, {key: x[0] for key, x in stage.grid.items()}, None)[0].reads_mono
+                not self._recipe(user, {key: x[0] for key, x in stage.grid.items()}, None)[0]
+                .objective.resolved()
+                .reads_pairs
                 for user, stage in stages.items()
                 if self._data_name(stage) == name
             )
@@ -215,15 +218,14 @@ class Graph:
 
     def _evaluate(self, run: Job, system: System) -> Job:
         training = self.trainings[run.id]
-        if not training.recipe.model.decoder_layers:
+        if not (kind := training.recipe.objective.resolved().search):
             raise UserError("its stage is a language model, which cannot translate.")
-        is_parallel = training.recipe.objective.name == "mask-predict"
-        # What the study sets for all systems may be meant for the other kind of model.
-        others = {"beam"} if is_parallel else {"iterations", "length_candidates"}
+        # What the study sets for all systems may be meant for another search.
+        others = set(SEARCHES[kind].foreign_options)
         options = self._study.evaluate.model_dump(exclude_none=True, exclude=others)
         options |= system.evaluate.model_dump(exclude_none=True) | self._evaluation
-        search = {key: options[key] for key in options if key in Search.__dataclass_fields__}
-        Search(**search).for_model(is_parallel)
+        search = {key: options[key] for key in options if key in SearchOptions.__dataclass_fields__}
+        SEARCHES[kind].options(**search)
         scoring = {key: options[key] for key in options if key in Scorer.__dataclass_fields__}
         Scorer(self._corpus.languages[1], **scoring)
         identity = digest([run.id, options])

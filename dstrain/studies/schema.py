@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from dstrain.config.recipe import Described
-from dstrain.config.schema import Settings
+from dstrain.config.settings import Settings
 from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping, validated
 from dstrain.errors import UserError

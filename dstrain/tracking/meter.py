@@ -1,6 +1,6 @@
 """Loss and throughput between two lines of metrics, and over the whole run."""
 
-import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,29 +14,6 @@ from dstrain.tracking.stopwatch import Stopwatch
 PHASES = ("forward", "backward", "update")
 
 
-def perplexity(nll: float) -> float:
-    return math.exp(min(nll, 700))
-
-
-def _losses(sums: dict[str, float]) -> dict[str, float | None]:
-    labels, lengths = sums["labels"], sums["length_labels"]
-    if not labels:
-        return {"loss": None, "nll": None}
-    losses: dict[str, float | None] = {
-        "loss": sums["loss"] / sums["divisor"],
-        "nll": sums["nll"] / labels,
-    }
-    if lengths:
-        losses |= {
-            "token_perplexity": perplexity(sums["nll"] / labels),
-            "length_perplexity": perplexity(sums["length_nll"] / lengths),
-            "n_mask": labels / sums["updates"],
-            "n_len": lengths / sums["updates"],
-            "count_ratio": labels / (labels + lengths),
-        }
-    return losses
-
-
 class Meter:
     """Adds to `totals` and `window` in place; they belong to the state that checkpoints save."""
 
@@ -48,13 +25,14 @@ class Meter:
         epoch_tokens: int,
         ceiling: float,
         stopwatch: Stopwatch,
+        metrics: Callable[[Mapping[str, float]], dict[str, float]],
     ) -> None:
         self._totals, self._window, self._ranks = totals, window, ranks
         self._epoch_tokens, self._ceiling = epoch_tokens, ceiling
         # This rank's own, not yet folded in. Sums stay on the device until they are needed.
         self.seconds = self.data_wait = 0.0
         self._sums: dict[str, Tensor] = {}
-        self._stopwatch = stopwatch
+        self._stopwatch, self._metrics = stopwatch, metrics
         # Each rank's seconds since the last line, and the steps that took them.
         self._by_rank: dict[str, np.ndarray] = {}
         self._steps = 0
@@ -93,7 +71,12 @@ class Meter:
         self._window.clear()
         by_rank = self._rank_times()
         self._by_rank, self._steps = {}, 0
-        return _losses(window) | self._rates(window) | by_rank if window["seconds"] else None
+        if not window["seconds"]:
+            return None
+        losses: dict[str, Any] = (
+            self._metrics(window) if window["labels"] else {"loss": None, "nll": None}
+        )
+        return losses | self._rates(window) | by_rank
 
     def _rank_times(self) -> dict[str, Any]:
         if self._ranks.size == 1 or not self._steps:

@@ -2,15 +2,9 @@
 
 import copy
 import io
-import logging
 import math
-import os
-import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from types import ModuleType
-from typing import Any
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import numpy as np
 import torch
@@ -29,46 +23,23 @@ from dstrain.objectives.base import Objective
 from dstrain.objectives.batch import Batch
 from dstrain.replay import can_record
 from dstrain.tracking.stopwatch import Stopwatch
+from dstrain.training.deepspeed_private import (
+    LOSS_SCALER_STATE,
+    dynamic_loss_scaler,
+    import_deepspeed,
+    locate_fragments,
+    skip_reduction,
+    with_linear,
+)
 from dstrain.training.ds_config import EngineSettings
 from dstrain.training.fast_path import Sample, StepPath, speed_up
 from dstrain.training.flat import FlatModel
-from dstrain.training.fragments import Fragment, locate_fragments
+from dstrain.training.fragments import Fragment
 from dstrain.training.optimizer import Optimizer, group_weights
 from dstrain.training.step import Step
 
 # DeepSpeed measures the gradient norm only when it clips, so "no clipping" is a huge limit.
 _NO_CLIPPING = 1e30
-_LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
-
-
-def import_deepspeed() -> ModuleType:
-    # Its autotuner, which dstrain never uses, would spend 1.4 s importing MLflow on every rank.
-    hidden = "mlflow" not in sys.modules
-    if hidden:
-        sys.modules["mlflow"] = None  # type: ignore[assignment]
-    # Spares a warning that no GPU was found.
-    os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        import deepspeed
-    finally:
-        if hidden:
-            del sys.modules["mlflow"]
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    # Otherwise joining a process group probes the compiler and, on a CPU, builds an op.
-    deepspeed.ops.__compatible_ops__ = {}
-    module: ModuleType = deepspeed
-    return module
-
-
-@contextmanager
-def _with_linear(linear: Callable[..., Tensor]) -> Iterator[None]:
-    """ZeRO-3 replaces torch's `linear` for good, and a later run could not compile its own."""
-    before, F.linear = F.linear, linear
-    try:
-        yield
-    finally:
-        F.linear = before
 
 
 class Engine:
@@ -106,7 +77,7 @@ class Engine:
         deepspeed = import_deepspeed()
         try:
             # Its bf16 optimiser prints memory reports, whatever the logging level.
-            with redirect_stdout(io.StringIO()), _with_linear(F.linear):
+            with redirect_stdout(io.StringIO()), with_linear(F.linear):
                 self._engine = deepspeed.initialize(
                     model=flat or objective, optimizer=self.optimizer, config=config
                 )[0]
@@ -122,9 +93,7 @@ class Engine:
         self._engine.train()
         if flat:
             flat.bind()
-        if scaler := self._dynamic_loss_scaler:
-            # The loop counts skipped steps, and stops with a message that says what to do.
-            scaler.raise_error_at_min_scale = False
+        self._loss_scaler = dynamic_loss_scaler(self._engine)
         self._is_replicated = settings.stage == 0
         named = [group.weights for group in groups]
         self.fragments = locate_fragments(self._engine, named, flats, ranks.rank)
@@ -136,9 +105,8 @@ class Engine:
         )
         if self._is_replicated:
             self.optimizer.has_finite_gradients = lambda: math.isfinite(self.gradient_norm)
-        if not hasattr(self._engine.optimizer, "reduce_gradients") and settings.stage <= 1:
-            # With one rank, DeepSpeed would still copy every gradient twice to reduce it.
-            self._engine.enable_backward_allreduce = ranks.size > 1
+        if ranks.size == 1:
+            skip_reduction(self._engine)
 
     def speed_up(self, samples: Sequence[Sample], compiles: bool, replays: bool) -> StepPath:
         """As far as the stage allows. Call it on all ranks, before any state is loaded."""
@@ -167,10 +135,8 @@ class Engine:
         # DeepSpeed averages over ranks; `divisor` is the whole update's count.
         weight = self._ranks.size / max(divisor, 1)
         sums: dict[str, Tensor] = {}
-        is_flat, is_compiled = (
-            self.settings.stage <= 1,
-            all(map(self._step.is_compiled_for, batches)),
-        )
+        is_flat = self.settings.stage <= 1
+        is_compiled = all(map(self._step.is_compiled_for, batches))
         if self.settings.stage == 2 and self.path.compiled:
             # Ranks must agree, or their gradients would be ready, and reduced, in different orders.
             is_compiled = self._ranks.sum([not is_compiled]) == [0]
@@ -179,7 +145,7 @@ class Engine:
             self._ranks.progress.note()
             entropy = np.random.SeedSequence([*seed, self._ranks.rank, number])
             self._generator.manual_seed(int(entropy.generate_state(1)[0]))
-            with _with_linear(self._linear), self._step.stance(is_compiled):
+            with with_linear(self._linear), self._step.stance(is_compiled):
                 with self._step.casting():
                     outputs = self._engine(batch if is_flat else batch.to(self._ranks.device))
                 self.stopwatch.lap("forward")
@@ -200,18 +166,13 @@ class Engine:
 
     @property
     def loss_scaler_state(self) -> dict[str, float]:
-        scaler = self._dynamic_loss_scaler
-        return {name: getattr(scaler, name) for name in _LOSS_SCALER_STATE} if scaler else {}
+        scaler = self._loss_scaler
+        return {name: getattr(scaler, name) for name in LOSS_SCALER_STATE} if scaler else {}
 
     @loss_scaler_state.setter
     def loss_scaler_state(self, state: dict[str, float]) -> None:
-        if scaler := self._dynamic_loss_scaler:
+        if scaler := self._loss_scaler:
             vars(scaler).update(state)
-
-    @property
-    def _dynamic_loss_scaler(self) -> Any:
-        scaler = getattr(self._engine.optimizer, "loss_scaler", None)
-        return scaler if getattr(scaler, "dynamic", False) else None
 
     def state_of(self, fragment: Fragment) -> dict[str, Tensor]:
         """Views of a fragment's weights and of each kind of its optimiser state."""

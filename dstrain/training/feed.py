@@ -93,7 +93,7 @@ class Feed:
         outputs = [None, self._target_pieces][
             : 1 + (is_ever_narrow and self._target_pieces is not None)
         ]
-        languages = self._task.language_ids(next(iter(self._task.sources.values())).split)
+        languages = next(iter(self._task.sources.values())).entry.languages
         samples = []
         for pieces in outputs:
             empty = self._collate([], languages, pieces)
@@ -112,9 +112,9 @@ class Feed:
     def _make(self, step: int) -> Update:
         rng = np.random.default_rng([self._seed, Purpose.SPLIT, step])
         # Corpora mix row by row, but an update of a language model is in one language.
-        draws = self._rows if self._objective.reads_pairs else 1
+        draws = self._rows if self._objective.settings.reads_pairs else 1
         names = rng.choice(list(self._streams), draws, p=self._chances).tolist()
-        languages = self._task.language_ids(self._task.sources[names[0]].split)
+        languages = self._task.sources[names[0]].entry.languages
         # An update now and then is enough to teach that the other pieces are never right.
         is_full = (step - 1) % self._task.recipe.objective.full_output_every == 0
         rows = [
@@ -134,7 +134,7 @@ class Feed:
         return Update(batches, cursors, rows)
 
     def _collate(
-        self, rows: Sequence[Row], languages: list[int], pieces: np.ndarray | None
+        self, rows: Sequence[Row], languages: list[str], pieces: np.ndarray | None
     ) -> Batch:
         first, *others = rows or [Row(empty_block(len(languages)), languages, [0])]
         rows = [first._replace(output_pieces=pieces), *others]

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dstrain.distributed import Ranks
+from dstrain.torch_private import copy_each
 from dstrain.training.fragments import Fragment
 
 # Each step applies a x + b x^3 + c x^5 to the singular values. Each is the quintic closest to 1 on
@@ -66,7 +67,7 @@ class MatrixExchange:
         results = self._in_batches(whole)
         if self._ranks.size > 1:
             results = yield from self._distribute(results)
-        torch._foreach_copy_(pieces, [results[index] for index in range(len(pieces))])
+        copy_each(pieces, [results[index] for index in range(len(pieces))])
 
     def _in_batches(self, whole: dict[int, Tensor]) -> dict[int, Tensor]:
         by_shape = defaultdict(list)

@@ -33,8 +33,11 @@ _KINDS = {
 
 
 @contextmanager
-def profiling(folder: Path, ranks: Ranks) -> Iterator[Callable[[], None]]:
-    """Yields what to call after each step."""
+def profiling(folder: Path | None, ranks: Ranks) -> Iterator[Callable[[], None]]:
+    """Yields what to call after each step. With no folder, that does nothing."""
+    if folder is None:
+        yield lambda: None
+        return
     traces = []
 
     def finish(profiler: profile) -> None:
@@ -53,7 +56,7 @@ def profiling(folder: Path, ranks: Ranks) -> Iterator[Callable[[], None]]:
     with profile(activities=activities, schedule=steps, on_trace_ready=finish) as profiler:
         yield profiler.step
     if not traces and ranks.is_first:
-        log.warning("No profile: it needs a start of more than %d steps.", _SKIPPED_STEPS)
+        log.warning("No profile: it needs more than %d steps.", _SKIPPED_STEPS)
 
 
 def summarise(events: list[FunctionEvent], device: torch.device) -> str:

@@ -1,4 +1,4 @@
-"""One start of a run, on one rank: claim the folder, build or restore the parts, train, sum up."""
+"""One attempt at a run, on one rank: claim the folder, build or restore the parts, and train."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ from dstrain.tracking.mirror import Mirror
 from dstrain.tracking.provenance import code_versions
 from dstrain.tracking.sender import Sender
 from dstrain.tracking.usage import Usage
+from dstrain.training.attempt import Attempt
 from dstrain.training.checkpoints import Checkpoint, newest_whole_checkpoint
+from dstrain.training.clock import Clock
 from dstrain.training.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.engine import Engine
 from dstrain.training.fast_path import repays_compiling
@@ -37,6 +39,7 @@ from dstrain.training.memory import (
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
 from dstrain.training.request import Request
+from dstrain.training.selection import Selection
 from dstrain.training.state import LoopState
 from dstrain.training.task import Task
 from dstrain.training.validation import Validator
@@ -72,33 +75,35 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
             trainer, _ = assemble(task, settings, start, run, ranks, usage, should_stop)
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
-        record["engine"] |= asdict(trainer.engine.path)
+        attempt = trainer.attempt
+        record["engine"] |= asdict(attempt.engine.path)
         with ranks.together():
             if ranks.is_first:
                 run.remove("summary")
                 run.begin(record)
                 usage.save_if_possible()
-                run.rewind_metrics(trainer.state.step)
-                trainer.snapshots.rewind(trainer.state.step)
+                run.rewind_metrics(attempt.state.step)
+                trainer.selection.snapshots.rewind(attempt.state.step)
         mirror = Mirror(Sender(run).send) if mirrors else None
         ending = "FAILED"
         try:
             if not checkpoint and parents.record.get("fresh") == []:
-                trainer.validate_start()
+                # So that a model that training only harms stays the best.
+                trainer.selection.validate(ranks.first(attempt.clock.seconds_for_validation() / 3))
             reason = trainer.train(request.profiles)
             if reason == INTERRUPTED:
                 ending = "KILLED"
-                message = f"Stopped at step {trainer.state.step}. The same command resumes."
+                message = f"Stopped at step {attempt.state.step}. The same command resumes."
                 ranks.raise_first(Interrupted(message))
             with ranks.together():
                 if ranks.is_first:
-                    run.write("summary", _summarise(trainer, reason))
+                    run.write("summary", _summarise(attempt, reason))
             ending = "FINISHED"
         finally:
             usage.save_if_possible(ending)
             if mirror:
                 with ranks.progress.unhurried():
-                    mirror.close(trainer.clock.seconds_left() - 1.5)
+                    mirror.close(attempt.clock.seconds_left() - 1.5)
                 usage.save_if_possible(ending)
         return run.read("summary") or {}
 
@@ -166,7 +171,15 @@ def assemble(
         checkpoint.load_optimizer_state(engine)
         engine.optimizer.applied_steps = state.step - state.skipped_steps
         engine.loss_scaler_state = state.loss_scaler
-    meter = Meter(state.totals, state.since_logged, ranks, epoch_tokens, ceiling, engine.stopwatch)
+    meter = Meter(
+        state.totals,
+        state.since_logged,
+        ranks,
+        epoch_tokens,
+        ceiling,
+        engine.stopwatch,
+        objective.metrics,
+    )
 
     log.info(
         "Training %.1fM parameters on %d x %s with %s (ZeRO-%d, %s); an update is %d rows of %s "
@@ -179,9 +192,9 @@ def assemble(
         log.warning(warning)
     if checkpoint:
         log.info("Resuming from step %d.", state.step)
-    return Trainer(
-        task, run, ranks, engine, feed, validator, state, usage, meter, should_stop
-    ), room
+    clock = Clock(recipe, usage, state.totals)
+    attempt = Attempt(task, run, ranks, engine, state, usage, meter, clock)
+    return Trainer(attempt, feed, Selection(attempt, validator), should_stop), room
 
 
 def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:
@@ -203,23 +216,23 @@ def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:
     }
 
 
-def _summarise(trainer: Trainer, reason: str) -> dict[str, Any]:
-    best = read_provenance(trainer.run.model) or {"step": None, "scores": {}}
-    settings = trainer.engine.settings
+def _summarise(attempt: Attempt, reason: str) -> dict[str, Any]:
+    best = read_provenance(attempt.run.model) or {"step": None, "scores": {}}
+    settings = attempt.engine.settings
     return {
-        "steps": trainer.state.step,
+        "steps": attempt.state.step,
         "stopped_by": reason,
-        "skipped_steps": trainer.state.skipped_steps,
+        "skipped_steps": attempt.state.skipped_steps,
         "best_step": best["step"],
         "averaged_steps": best.get("averaged_steps"),
         **best["scores"],
-        "parameters": sum(fragment.whole_size for fragment in trainer.engine.fragments),
-        "world_size": trainer.ranks.size,
+        "parameters": sum(fragment.whole_size for fragment in attempt.engine.fragments),
+        "world_size": attempt.ranks.size,
         "ds_config": settings.name,
         "zero_stage": settings.stage,
         "precision": settings.precision,
-        **trainer.meter.overall(),
-        **trainer.usage.report(),
-        **trainer.usage.with_ancestors(),
+        **attempt.meter.overall(),
+        **attempt.usage.report(),
+        **attempt.usage.with_ancestors(),
         "time": time.time(),
     }

@@ -88,7 +88,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
             set_mlflow_defaults()
             import_module("mlflow.store.tracking.sqlalchemy_store")
         trainer.take_step()
-        deadline, state = time.monotonic() + seconds, trainer.state
+        deadline, state = time.monotonic() + seconds, trainer.attempt.state
         while state.step < _FEWEST_STEPS or (
             time.monotonic() < deadline and state.step < _MOST_STEPS
         ):
@@ -103,7 +103,9 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
     step = fmean(durations[warm:])
     update = step * median(line["time_update"] for line in lines[warm:])
     tried_rows = task.row_shape(objective).rows
-    states = (trainer.engine.state_of(fragment) for fragment in trainer.engine.fragments)
+    states = (
+        trainer.attempt.engine.state_of(fragment) for fragment in trainer.attempt.engine.fragments
+    )
     return Trial(
         device=device_name(ranks.device),
         is_gpu=is_gpu,
@@ -111,7 +113,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         stage_on_several=load_engine_settings(
             request.ds_config, ranks.device, 2, task.parameters
         ).stage,
-        parameters=sum(fragment.whole_size for fragment in trainer.engine.fragments),
+        parameters=sum(fragment.whole_size for fragment in trainer.attempt.engine.fragments),
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
         rows=tried_rows * share,
         row_tokens=fmean(tokens_by_step) / tried_rows,

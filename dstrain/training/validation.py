@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from dstrain.model.stored import StoredModel
 from dstrain.objectives.base import Objective, Row
 from dstrain.replay import can_record
 from dstrain.seeds import Purpose
-from dstrain.tracking.meter import perplexity
 from dstrain.training.task import Task
 
 # The deadline is checked between chunks of this many sentences.
@@ -49,14 +47,14 @@ class Validator:
                 take_from_block(segments, fitting), capacities, np.random.default_rng(Purpose.DEV)
             )
             rows = [
-                Row(packed[row], task.language_ids(split), [Purpose.DEV, row])
+                Row(packed[row], task.corpus.split(split).languages, [Purpose.DEV, row])
                 for row in ranks.share(range(len(packed)))
             ]
             self._batches[split] = [
                 rows[first : first + rows_per_batch]
                 for first in range(0, len(rows), rows_per_batch)
             ]
-        pairs = task.corpus.lines("dev") if task.recipe.model.decoder_layers else ()
+        pairs = task.corpus.lines("dev") if task.model_config.search else ()
         self._pairs = sorted(pairs, key=lambda pair: len(pair[0]))
 
     def __call__(self, objective: Objective, seconds_left: float) -> dict[str, float]:
@@ -65,11 +63,13 @@ class Validator:
         by_split = {
             split: self._losses(objective, batches) for split, batches in self._batches.items()
         }
+        names = set.intersection(*map(set, by_split.values()))
         scores = {
             name: fmean(each[name] for each in by_split.values())
             for name in next(iter(by_split.values()))
+            if name in names
         }
-        if not objective.reads_pairs:
+        if not objective.settings.reads_pairs:
             for split, each in by_split.items():
                 (language,) = self._task.corpus.split(split).languages
                 scores |= {f"{name}_{language}": value for name, value in each.items()}
@@ -90,14 +90,11 @@ class Validator:
             sums.update(
                 {name: value.item() for name, value in outputs.items()} | batch.counts._asdict()
             )
-        names = ("nll", "correct", "labels", "length_nll", "length_labels")
-        nll, correct, labels, length_nll, lengths = self._ranks.sum([sums[name] for name in names])
-        loss = nll / labels if labels else math.nan
-        return {
-            "dev_loss": loss,
-            "dev_perplexity": perplexity(loss),
-            "dev_accuracy": correct / max(labels, 1),
-        } | ({"dev_length_perplexity": perplexity(length_nll / lengths)} if lengths else {})
+        totals: Counter[str] = Counter()
+        for share in self._ranks.gather(sums):
+            totals.update(share)
+        metrics = objective.dev_metrics(totals) if totals["labels"] else {}
+        return {f"dev_{name}": value for name, value in metrics.items()}
 
     def _translator(self, model: StoredModel) -> Translator:
         if self._kept:
@@ -110,10 +107,8 @@ class Validator:
         return translator
 
     def _bleu(self, model: StoredModel, deadline: float) -> dict[str, float]:
-        translator, valid = self._translator(model), self._task.recipe.valid
-        search: dict[str, Any] = {"beam": valid.beam}
-        if translator.is_mask_predict:
-            search = {"iterations": valid.iterations, "length_candidates": 1}
+        translator = self._translator(model)
+        search = translator.search.validation_options(self._task.recipe.valid)
         pairs = self._ranks.share(self._pairs)
         hypotheses: list[str] = []
         chunk_seconds = 0.0
@@ -132,4 +127,4 @@ class Validator:
         if sum(map(len, shares)) < len(self._pairs):
             return {}
         outputs, references = zip(*(scored for share in shares for scored in share), strict=True)
-        return {"dev_bleu": corpus_bleu(outputs, references, translator.target_language)}
+        return {"dev_bleu": corpus_bleu(outputs, references, translator.direction.target)}

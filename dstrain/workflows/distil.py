@@ -22,7 +22,7 @@ def distil(
     overwrite: bool = False,
     **search_options: Any,
 ) -> Manifest:
-    """Translate a split of `data` into the corpus `out`. Other options are those of `Search`."""
+    """Translate a split of `data` into the corpus `out`. Also takes `SearchOptions`."""
     if starts_ranks(nproc):
         flags: dict[str, Any] = {"data": data, "out": out, "split": split, "precision": precision}
         flags |= search_options | {"overwrite": overwrite}

@@ -18,7 +18,6 @@ from dstrain.data.manifest import Manifest, mono_split
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Block, take_from_block
 from dstrain.data.shards import write_split
-from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.distributed import Ranks
 from dstrain.errors import Interrupted, UserError
@@ -44,13 +43,13 @@ class Distillation:
         self._translator = translator = Translator.load(
             runs, str(ranks.device), precision=precision
         )
-        self._search = Search(**search_options).for_model(translator.is_mask_predict)
-        manifest, source = self._corpus.manifest, translator.source_language
+        self._search = translator.search.options(**search_options)
+        manifest, source = self._corpus.manifest, translator.direction.source
         self._split = split or ("train" if "train" in manifest.splits else mono_split(source))
         self._entry = self._corpus.split(self._split)
         # Monolingual text on its own is taken for the target side: back-translation.
         is_parallel = "train" in manifest.splits
-        self._languages = manifest.languages if is_parallel else translator.languages[::-1]
+        self._languages = manifest.languages if is_parallel else list(translator.direction)[::-1]
         self._check()
         self._vocabularies = {
             language: self._corpus.vocabulary(language)
@@ -70,15 +69,15 @@ class Distillation:
 
     def _check(self) -> None:
         location, translator = self._corpus.location, self._translator
-        if sorted(self._languages) != sorted(translator.languages):
+        if sorted(self._languages) != sorted(translator.direction):
             raise UserError(
                 f"{location} is {'-'.join(self._languages)}, but the model translates "
-                f"{'-'.join(translator.languages)}."
+                f"{translator.direction}."
             )
-        if self._split not in ("train", mono_split(translator.source_language)):
+        if self._split not in ("train", mono_split(translator.direction.source)):
             raise UserError(
-                f"This model reads {translator.source_language}, so --split must be train "
-                f"or {mono_split(translator.source_language)}. Dev and test stay as they are."
+                f"This model reads {translator.direction.source}, so --split must be train "
+                f"or {mono_split(translator.direction.source)}. Dev and test stay as they are."
             )
         self._corpus.check_sizes(self._split)
 
@@ -124,13 +123,13 @@ class Distillation:
                     raise Interrupted("Stopped. The same command resumes.")
 
     def _translate(self, block: int) -> list[str]:
-        language = self._translator.source_language
+        language = self._translator.direction.source
         side = self._corpus.read_block(self._split, block)[self._entry.languages.index(language)]
         lines = self._vocabularies[language].decode(side.to_lists())
         return self._translator.translate(lines, **asdict(self._search))
 
     def _pairs(self, parts: Path, counts: Counter[str]) -> Iterator[Block]:
-        given, made = self._translator.languages
+        given, made = self._translator.direction
         for index, block in enumerate(self._corpus.blocks(self._split)):
             lines = json.loads((parts / f"{index}.json").read_text())
             sides = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.decoding.search import Search
+from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError, nearest_name_hint
 from dstrain.evaluation.scores import Scorer
@@ -42,14 +42,14 @@ def evaluate(
     send_text: bool = False,
     **search_options: Any,
 ) -> dict[str, Any]:
-    """Returns the record, which is kept with the first run. Other options are those of `Search`."""
+    """Returns the record, which is kept with the first run. Also takes `SearchOptions`."""
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise UserError("--name may hold up to 100 letters, digits, dots and dashes.")
     paths, corpus = as_list(run), PreparedCorpus(data)
     translator = Translator.load(paths, device, precision=precision, rerank=rerank)
-    search = Search(**search_options).for_model(translator.is_mask_predict)
+    search = translator.search.options(**search_options)
     splits = _chosen_splits(corpus, list(map(str, as_list(split))), translator)
-    scorer = Scorer(translator.target_language, tokenizer, segmenter, wat)
+    scorer = Scorer(translator.direction.target, tokenizer, segmenter, wat)
     pairs = {each: _in_direction(corpus, each, translator) for each in splits}
     # A segmenter that fails should do so before the translating.
     scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
@@ -114,10 +114,10 @@ def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Transla
         raise UserError(f"{corpus.location} has no dev or test split {unknown[0]!r}. {hint}")
     splits = list(dict.fromkeys(split for name in asked for split in choices[name])) or held_out
     for name in splits:
-        if sorted(languages := corpus.split(name).languages) != sorted(translator.languages):
+        if sorted(languages := corpus.split(name).languages) != sorted(translator.direction):
             raise UserError(
                 f"{corpus.location} is {'-'.join(languages)}, but the model translates "
-                f"{'-'.join(translator.languages)}."
+                f"{translator.direction}."
             )
     return splits
 
@@ -125,12 +125,12 @@ def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Transla
 def _in_direction(corpus: PreparedCorpus, split: str, translator: Translator) -> list[list[str]]:
     sides = zip(corpus.split(split).languages, zip(*corpus.lines(split), strict=True), strict=True)
     by_language = dict(sides)
-    return [list(by_language[language]) for language in translator.languages]
+    return [list(by_language[language]) for language in translator.direction]
 
 
 def _evaluate_split(
     translator: Translator,
-    search: Search,
+    search: SearchOptions,
     scorer: Scorer,
     sides: list[list[str]],
     prefix: Path,

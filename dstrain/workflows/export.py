@@ -28,8 +28,8 @@ def export(
     if out.exists() and (out.is_file() or set(out.iterdir()) - {inside}):
         raise UserError(f"{out} is not empty. Give --out a new folder.")
     model = StoredModel.load(run)
-    if model.config.objective != "translation":
-        kind = "Mask-Predict" if model.config.model.decoder_layers else "language"
+    if model.config.search != "beam":
+        kind = (model.config.search or "").title() or "language"
         raise UserError(
             f"{run} is a {kind} model, and CTranslate2 translates only from left to right with an "
             "encoder and a decoder. Export an autoregressive translation model."

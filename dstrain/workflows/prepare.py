@@ -10,8 +10,9 @@ from dstrain.data.encoding import Encoder, encode_buckets
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import Manifest, SplitEntry
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import MAX_SIZE
 from dstrain.data.shards import write_split
-from dstrain.data.vocabulary import MAX_SIZE, Vocabulary
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.errors import UserError
 from dstrain.files import Paths, as_list
 from dstrain.messages import log
@@ -115,7 +116,7 @@ def show(data: str | Path, split: str | None = None) -> Iterator[tuple[str, ...]
 
 
 def _write_shards(
-    folder: Path, text: CorpusText, vocabularies: dict[str, Vocabulary], filters: Filters
+    folder: Path, text: CorpusText, vocabularies: dict[str, Tokenizer], filters: Filters
 ) -> dict[str, SplitEntry]:
     splits = {}
     seen: set[tuple[int, str]] = set()

@@ -13,7 +13,6 @@ from typing import Any
 from tqdm import tqdm
 
 from dstrain.corpus.lines import decode_lines, read_lines
-from dstrain.decoding.search import Search
 from dstrain.decoding.translator import Translator
 from dstrain.errors import UserError
 from dstrain.files import Paths, open_output
@@ -38,7 +37,7 @@ def translate(
 ) -> None:
     """From `input` or stdin to `output` or stdout. An output file appears only when whole.
 
-    Several runs form an ensemble. Other options are those of `Search`.
+    Several runs form an ensemble. Other options are those of `SearchOptions`.
     """
     if input and output and Path(input).resolve() == Path(output).resolve():
         raise UserError(f"--output would replace the input {input}. Give it another name.")
@@ -46,7 +45,7 @@ def translate(
     keep_freed_memory()
     translator = Translator.load(run, device, precision=precision, rerank=rerank)
     # Check the options before any input is awaited.
-    search = Search(**search_options).for_model(translator.is_mask_predict, nbest)
+    search = translator.search.options(nbest, **search_options)
     if trace:
         translator.trace("")
     options, done = asdict(search), 0

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from dstrain.config.recipe import load_recipe
-from dstrain.data.sentences import MASK, Sentences, empty_block
+from dstrain.data.sentencepiece import SentencePieceTokenizer
+from dstrain.data.sentences import Sentences, empty_block
 from dstrain.distributed import Ranks
 from dstrain.hardware import synchronize
+from dstrain.languages import Direction
 from dstrain.model.initialisation import initialise
 from dstrain.model.kernels.choice import allow_triton
 from dstrain.model.transformer import Transformer
@@ -31,16 +33,19 @@ def compare_paths(ranks: Ranks, dtype: torch.dtype) -> dict[str, Any]:
     device, rng = ranks.device, np.random.default_rng(0)
     name, pieces, pairs = _WORK[device.type]
     recipe = load_recipe(name)
-    objective = Translation(Transformer(recipe.model, [pieces]), recipe.objective)
+    direction, special = Direction("zh", "ja"), SentencePieceTokenizer.special
+    objective = Translation(
+        Transformer(recipe.model, [pieces], direction, special), recipe.objective
+    )
     initialise(objective.model, recipe.seed)
     step = Step(objective.to(device, dtype), [list(objective.parameters())], device)
     block = tuple(
-        Sentences(rng.integers(MASK + 1, pieces, lengths.sum()), lengths)
+        Sentences(rng.integers(max(special) + 1, pieces, lengths.sum()), lengths)
         for lengths in rng.integers(5, 50, (2, pairs))
     )
     sizes = [len(side.tokens) // 8 * 8 + 8 for side in block]
     sample = Sample(
-        *(objective.collate([Row(each, [0, 1], [0])], sizes) for each in (empty_block(2), block))
+        *(objective.collate([Row(each, direction, [0])], sizes) for each in (empty_block(2), block))
     )
     allow_triton(False)
     plain = _tokens_per_second(step, sample.real)

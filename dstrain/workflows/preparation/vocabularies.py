@@ -5,8 +5,9 @@ from pathlib import Path
 
 from dstrain.data.manifest import MANIFEST_NAME, VocabularyEntry
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import learn_vocabulary
 from dstrain.data.storage import without_secrets
-from dstrain.data.vocabulary import Vocabulary, learn_vocabulary
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.errors import UserError
 from dstrain.messages import log
 from dstrain.workflows.preparation.text import CorpusText
@@ -20,9 +21,9 @@ _SMALL_SIZE, _LARGE_SIZE, _LARGE_FROM_SENTENCES = 8000, 32000, 300_000
 
 def existing_vocabularies(
     locations: Sequence[str | Path], languages: Sequence[str]
-) -> dict[str, Vocabulary]:
+) -> dict[str, Tokenizer]:
     """From prepared corpora, runs or model folders, for those of `languages` that they cover."""
-    found: dict[str, Vocabulary] = {}
+    found: dict[str, Tokenizer] = {}
     for location in locations:
         known, location = _vocabularies_in(location), without_secrets(location)
         if not known.keys() & set(languages):
@@ -38,7 +39,7 @@ def existing_vocabularies(
     return {language: found[language] for language in languages if language in found}
 
 
-def _vocabularies_in(location: str | Path) -> dict[str, Vocabulary]:
+def _vocabularies_in(location: str | Path) -> dict[str, Tokenizer]:
     if Path(location).is_dir() and not (Path(location) / MANIFEST_NAME).exists():
         from dstrain.model.stored import StoredModel
 
@@ -55,11 +56,11 @@ def _vocabularies_in(location: str | Path) -> dict[str, Vocabulary]:
 
 def learn_vocabularies(
     text: CorpusText, languages: Sequence[str], size: int | None, algorithm: str, separate: bool
-) -> dict[str, Vocabulary]:
+) -> dict[str, Tokenizer]:
     if size is None:
         most = max(counts["read"] - counts["empty"] for counts in text.counts.values())
         size = _LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE
-    vocabularies: dict[str, Vocabulary] = {}
+    vocabularies: dict[str, Tokenizer] = {}
     groups = [[language] for language in languages] if separate else [list(languages)]
     for group in filter(None, groups):
         log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(group))
@@ -91,7 +92,7 @@ def _sample(shuffled: Iterator[str], characters: int) -> list[str]:
 
 
 def write_vocabularies(
-    folder: Path, vocabularies: dict[str, Vocabulary]
+    folder: Path, vocabularies: dict[str, Tokenizer]
 ) -> dict[str, VocabularyEntry]:
     entries = {}
     for language, vocabulary in vocabularies.items():

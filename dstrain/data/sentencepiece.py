@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from dstrain.data.sentences import EOS, PAD, UNKNOWN, Sentences
+from dstrain.data.sentences import Sentences
+from dstrain.data.tokenizer import SpecialIds, Tokenizer
 from dstrain.errors import UserError
 from dstrain.languages import has_spaced_words
 
@@ -19,7 +20,9 @@ _SPACE_MARK, _STAND_IN = "\u2581", "\n"
 _TRAINING_THREADS = 16
 
 
-class Vocabulary:
+class SentencePieceTokenizer:
+    special = SpecialIds(pad=0, unknown=1, start=2, end=2, mask=3)
+
     def __init__(self, model: bytes) -> None:
         self.model = model
         self.fingerprint = fingerprint(model)
@@ -44,17 +47,17 @@ def fingerprint(model: bytes) -> str:
     return hashlib.sha256(model).hexdigest()[:16]
 
 
-def load_vocabulary(model: bytes, expected_fingerprint: str, name: str) -> Vocabulary:
+def load_vocabulary(model: bytes, expected_fingerprint: str, name: str) -> Tokenizer:
     if fingerprint(model) != expected_fingerprint:
         raise UserError(f"{name} is altered or cut short. Restore it from the original.")
-    return Vocabulary(model)
+    return SentencePieceTokenizer(model)
 
 
-def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) -> Vocabulary:
+def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) -> Tokenizer:
     """From a sample of lines per language. Too little text gives fewer pieces than `size`."""
     # A leading space lets a first word share its pieces; unspaced text would only lose a token.
     has_words = any(map(has_spaced_words, texts))
-    model = io.BytesIO()
+    model, special = io.BytesIO(), SentencePieceTokenizer.special
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(line.replace(_SPACE_MARK, " ") for lines in texts for line in lines),
@@ -68,9 +71,9 @@ def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) 
             # Without a piece of its own, a space would come back as the mark.
             required_chars=_SPACE_MARK,
             add_dummy_prefix=has_words,
-            pad_id=PAD,
-            unk_id=UNKNOWN,
-            eos_id=EOS,
+            pad_id=special.pad,
+            unk_id=special.unknown,
+            eos_id=special.end,
             bos_id=-1,
             control_symbols=["<mask>"],
             num_threads=_TRAINING_THREADS,
@@ -83,4 +86,4 @@ def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) 
                 f"Use --vocab-size {needed[1]} or more."
             ) from error
         raise UserError(f"SentencePiece cannot learn from this text: {error}") from error
-    return Vocabulary(model.getvalue())
+    return SentencePieceTokenizer(model.getvalue())

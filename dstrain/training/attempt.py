@@ -1,0 +1,43 @@
+"""An attempt is a run from one launch to its end. These are the parts that all its work shares."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from dstrain.distributed import Ranks
+from dstrain.errors import RunError
+from dstrain.runs import RunFolder
+from dstrain.tracking.meter import Meter
+from dstrain.tracking.progress import ProgressLine
+from dstrain.tracking.usage import Usage
+from dstrain.training.clock import Clock
+from dstrain.training.engine import Engine
+from dstrain.training.state import LoopState
+from dstrain.training.task import Task
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task: Task
+    run: RunFolder
+    ranks: Ranks
+    engine: Engine
+    state: LoopState
+    usage: Usage
+    meter: Meter
+    clock: Clock
+    progress_line: ProgressLine = field(default_factory=ProgressLine)
+
+    def record(self, values: dict[str, Any]) -> None:
+        line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}
+        with self.ranks.together():
+            if self.ranks.is_first:
+                self.run.append_metrics(line)
+
+    def give_up(self) -> None:
+        message = (
+            f"The loss or its gradient was not finite in the last {self.state.skipped_in_a_row} "
+            f"steps, up to step {self.state.step}. Any checkpoint and best model are kept. Train "
+            "into a new folder with a lower optimizer.lr, or resume with an fp32 or bf16 config."
+        )
+        self.ranks.raise_first(RunError(message))
