@@ -57,6 +57,7 @@ setup(
         "test": [
             CTRANSLATE2,
             "hypothesis",
+            "import-linter",
             "pip",
             "playwright",
             "pytest",

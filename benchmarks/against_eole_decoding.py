@@ -15,7 +15,7 @@ from eole_peer import BASE, PRECISION, Eole
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.beam import beam_search
-from dstrain.hardware import DTYPES, keep_freed_memory
+from dstrain.runtime.devices import DTYPES, keep_freed_memory
 
 PIECES, BEAM, BATCH, LENGTH = 16000, 5, 32, 25
 

@@ -25,7 +25,7 @@ from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentencepiece import SentencePieceTokenizer
-from dstrain.hardware import choose_device, has_native_bf16
+from dstrain.runtime.devices import choose_device, has_native_bf16
 
 RECIPE, PIECES, STRETCH = "nakazawa-mlm", 16000, 2
 

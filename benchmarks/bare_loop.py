@@ -19,7 +19,7 @@ from common import (
     untrained,
 )
 
-from dstrain.hardware import has_native_bf16, keep_freed_memory
+from dstrain.runtime.devices import has_native_bf16, keep_freed_memory
 from dstrain.training.feed import Feed
 
 RECIPE, PIECES, TOKENS, STRETCH = "imamura-transformer", 16000, 4000, 3

@@ -131,7 +131,7 @@ def untrained_model(recipe: str, data: Path, overrides: dict | None = None):
 def hardware() -> str:
     import torch
 
-    from dstrain.hardware import choose_device, device_name, has_native_bf16
+    from dstrain.runtime.devices import choose_device, device_name, has_native_bf16
 
     device = choose_device()
     bf16 = "native" if has_native_bf16(device) else "no"

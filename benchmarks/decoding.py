@@ -14,7 +14,7 @@ from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 import dstrain
 from dstrain.evaluation.scores import corpus_bleu
-from dstrain.hardware import keep_freed_memory
+from dstrain.runtime.devices import keep_freed_memory
 
 SINGLE_SENTENCES = 40
 

@@ -13,7 +13,7 @@ import yaml
 from common import PEER_ENVIRONMENT
 
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.hardware import choose_device, has_native_bf16
+from dstrain.runtime.devices import choose_device, has_native_bf16
 
 PRECISION = "bf16" if has_native_bf16(choose_device()) else "fp32"
 # On a GPU, workers must feed it, or its loader would set the pace.

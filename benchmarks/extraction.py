@@ -19,8 +19,8 @@ from pathlib import Path
 
 from common import DSTRAIN, watch
 
+from dstrain.base.parallel import usable_cores
 from dstrain.corpus.splitting import sentence_ends
-from dstrain.parallel import usable_cores
 
 PAGES_PER_STREAM = 100
 MARKUP = re.compile(r"[{}|]|\[\[|\]\]|''|==|</?[A-Za-z][^>]*>|&#?\w+;|https?://|thumb\b|\d+px")

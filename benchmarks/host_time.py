@@ -17,8 +17,8 @@ from types import SimpleNamespace
 from common import hardware
 
 import dstrain
-from dstrain.replay import RECORDERS
-from dstrain.training import fast_path
+from dstrain.runtime.replay import RECORDERS
+from dstrain.training.engine import fast_path
 from dstrain.training.loop import Trainer
 
 NARROW = {"model.width": 2, "model.heads": 1, "model.feed_forward_width": 2, "model.qk_norm": False}

@@ -13,7 +13,7 @@ import psutil
 from common import DSTRAIN
 
 from dstrain.config.schema import CheckpointSettings
-from dstrain.runs import RunFolder
+from dstrain.runs.folder import RunFolder
 from dstrain.tracking.client import Client
 from dstrain.tracking.mirror import INTERVAL_SECONDS
 from dstrain.tracking.sender import Sender

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from common import DSTRAIN, watch
 
-from dstrain.runs import RunFolder
+from dstrain.runs.folder import RunFolder
 
 
 def main() -> None:

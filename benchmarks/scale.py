@@ -13,13 +13,13 @@ from pathlib import Path
 
 import torch
 
+from dstrain.base.files import write_json
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.shards import write_split
 from dstrain.data.stream import Cursor
-from dstrain.files import write_json
+from dstrain.training.checkpoints.state import LoopState
 from dstrain.training.feed import Feed
-from dstrain.training.state import LoopState
 from dstrain.training.task import Task
 
 STEPS = 300
@@ -49,7 +49,7 @@ def start(data: Path, ranks: int, step: int) -> tuple[CountingCorpus, Feed, floa
     objective = task.empty_objective(torch.device("meta"))
     shape = task.row_shape(objective)
     seconds = time.perf_counter() - began
-    # A checkpoint holds every lane's position, and each rank reads them all.
+    # A checkpoint holds every stream's position, and each rank reads them all.
     epoch = step * 4096 * ranks // sum(task.tokens_per_side(objective))
     cursors = {"train": dict.fromkeys(range(shape.rows), Cursor(epoch, 0, step % 50))}
     stored = LoopState(step=step, cursors=cursors).model_dump_json()

@@ -8,24 +8,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dstrain.base.errors import UserError
+    from dstrain.commands.average import average
+    from dstrain.commands.demo import demo
+    from dstrain.commands.distil import distil
+    from dstrain.commands.doctor import doctor
+    from dstrain.commands.evaluate import evaluate
+    from dstrain.commands.export import export
+    from dstrain.commands.prepare import prepare, show
+    from dstrain.commands.train import train
+    from dstrain.commands.translate import score_pairs, translate
     from dstrain.corpus.mono import extract_sentences as extract
     from dstrain.decoding.translator import Translator
-    from dstrain.errors import UserError
     from dstrain.evaluation.scores import score
     from dstrain.studies.control import cancel, status
     from dstrain.studies.mirror import mirror
     from dstrain.studies.plan import plan
     from dstrain.studies.report.command import report
     from dstrain.studies.start import study
-    from dstrain.workflows.average import average
-    from dstrain.workflows.demo import demo
-    from dstrain.workflows.distil import distil
-    from dstrain.workflows.doctor import doctor
-    from dstrain.workflows.evaluate import evaluate
-    from dstrain.workflows.export import export
-    from dstrain.workflows.prepare import prepare, show
-    from dstrain.workflows.train import train
-    from dstrain.workflows.translate import score_pairs, translate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,26 +54,26 @@ __all__ = [
 
 _HOMES = {
     "Translator": "decoding.translator.Translator",
-    "UserError": "errors.UserError",
-    "average": "workflows.average.average",
+    "UserError": "base.errors.UserError",
+    "average": "commands.average.average",
     "cancel": "studies.control.cancel",
-    "demo": "workflows.demo.demo",
-    "distil": "workflows.distil.distil",
-    "doctor": "workflows.doctor.doctor",
-    "evaluate": "workflows.evaluate.evaluate",
-    "export": "workflows.export.export",
+    "demo": "commands.demo.demo",
+    "distil": "commands.distil.distil",
+    "doctor": "commands.doctor.doctor",
+    "evaluate": "commands.evaluate.evaluate",
+    "export": "commands.export.export",
     "extract": "corpus.mono.extract_sentences",
     "mirror": "studies.mirror.mirror",
     "plan": "studies.plan.plan",
-    "prepare": "workflows.prepare.prepare",
+    "prepare": "commands.prepare.prepare",
     "report": "studies.report.command.report",
     "score": "evaluation.scores.score",
-    "score_pairs": "workflows.translate.score_pairs",
-    "show": "workflows.prepare.show",
+    "score_pairs": "commands.translate.score_pairs",
+    "show": "commands.prepare.show",
     "status": "studies.control.status",
     "study": "studies.start.study",
-    "train": "workflows.train.train",
-    "translate": "workflows.translate.translate",
+    "train": "commands.train.train",
+    "translate": "commands.translate.translate",
 }
 
 
@@ -83,7 +83,7 @@ def __getattr__(name: str) -> Any:
     module, _, attribute = _HOMES[name].rpartition(".")
     found = getattr(import_module(f"dstrain.{module}"), attribute)
     if name != "UserError":
-        from dstrain.api import public
+        from dstrain.commands.api import public
 
         found = public(name, found)
     return globals().setdefault(name, found)

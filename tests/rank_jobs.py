@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from support import train_tiny
 from taping import taped
 
-from dstrain.variables import STORE_FILE
+from dstrain.base.variables import STORE_FILE
 
 
 def run_on_ranks(count, jobs, folder):

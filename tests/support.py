@@ -16,13 +16,13 @@ import torch
 from safetensors.torch import load_file
 
 import dstrain
+from dstrain.base.languages import Direction
 from dstrain.cli.main import main
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentencepiece import SentencePieceTokenizer
-from dstrain.languages import Direction
-from dstrain.training.checkpoints import Checkpoint, list_checkpoints
-from dstrain.training.engine import Engine
+from dstrain.training.checkpoints.files import Checkpoint, list_checkpoints
+from dstrain.training.engine.engine import Engine
 from dstrain.training.task import Task
 
 TINY = {

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dstrain.replay import RECORDERS
+from dstrain.runtime.replay import RECORDERS
 
 aten = torch.ops.aten
 _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

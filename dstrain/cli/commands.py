@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import dstrain
-from dstrain.errors import AlreadyReported, UserError
-from dstrain.variables import STORE_FILE
+from dstrain.base.errors import AlreadyReported, UserError
+from dstrain.base.variables import STORE_FILE
 
 Options = dict[str, Any]
 
@@ -35,7 +35,7 @@ def demo(options: Options) -> None:
 
 
 def prepare(options: Options) -> None:
-    from dstrain.workflows.preparation.summary import summarise
+    from dstrain.commands.preparation.summary import summarise
 
     _print_lines([summarise(dstrain.prepare(**options))])
 
@@ -49,8 +49,8 @@ def show(options: Options) -> None:
 def extract(options: Options) -> None:
     from dataclasses import asdict
 
+    from dstrain.base.messages import log
     from dstrain.corpus.mono import ExtractionCounts
-    from dstrain.messages import log
 
     counts = ExtractionCounts()
     _print_lines(dstrain.extract(counts=counts, **options))
@@ -144,13 +144,13 @@ def export(options: Options) -> None:
 def distil(options: Options) -> None:
     manifest = dstrain.distil(**options)
     if _speaks_for_the_job():
-        from dstrain.workflows.preparation.summary import summarise
+        from dstrain.commands.preparation.summary import summarise
 
         _print_lines([summarise(manifest)])
 
 
 def doctor(options: Options) -> None:
-    from dstrain.workflows.checkup.diagnosis import as_text
+    from dstrain.commands.checkup.diagnosis import as_text
 
     as_json = options.pop("json", False)
     report = dstrain.doctor(**options)
@@ -181,7 +181,7 @@ def study(options: Options) -> None:
 def _print_stages(stages: list[dict[str, str]]) -> None:
     from tabulate import tabulate
 
-    from dstrain.messages import printable
+    from dstrain.base.messages import printable
 
     rows = [{key: printable(text) for key, text in stage.items()} for stage in stages]
     _print_lines([tabulate(rows, "keys", disable_numparse=True)])

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from dstrain.base.errors import UserError, as_user_error
 from dstrain.cli.parser import parse
-from dstrain.cluster.child import obey_parent
-from dstrain.errors import UserError, as_user_error
+from dstrain.runtime.child import obey_parent
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,8 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Registered first, so it follows the libraries' own handlers.
         atexit.register(lambda: _exit_now(statuses[0]) if statuses else None)
     status, is_shared = _run(sys.argv[1:] if arguments is None else arguments)
-    if is_shared and "dstrain.cluster.joining" in sys.modules:
-        from dstrain.cluster.joining import leave_ranks
+    if is_shared and "dstrain.runtime.joining" in sys.modules:
+        from dstrain.runtime.joining import leave_ranks
 
         leave_ranks()
     if status and "RANK" in os.environ:

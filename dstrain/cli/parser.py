@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from dstrain import __version__
+from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.cli import commands
 from dstrain.cli.arguments import COMMANDS
 from dstrain.cli.commands import Options
-from dstrain.errors import UserError, nearest_name_hint
 
 # Flags that name one input. A second would silently take the place of the first.
 _SINGLE_INPUTS = ("aspec", "data", "init", "input", "rerank", "source", "target")

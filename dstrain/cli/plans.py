@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dstrain.messages import printable
+from dstrain.base.messages import printable
 
 _TIME = {
     "devices": ("devices", "{}"),

@@ -1,1 +1,1 @@
-"""Starting ranks, and the signals that stop them."""
+"""Slurm: sites, scripts, submission and requeueing."""

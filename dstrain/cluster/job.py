@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
+from dstrain.base.errors import Interrupted, RunError, UserError
+from dstrain.base.messages import log
+from dstrain.base.variables import STALL_SECONDS, seconds_from
 from dstrain.cluster import slurm
-from dstrain.cluster.signals import Signals, on_stop_signals
-from dstrain.errors import Interrupted, RunError, UserError
-from dstrain.messages import log
-from dstrain.variables import STALL_SECONDS, seconds_from
+from dstrain.runtime.signals import Signals, on_stop_signals
 
 if TYPE_CHECKING:
-    from dstrain.distributed import Ranks
+    from dstrain.runtime.ranks import Ranks
 
 MAX_NPROC = 256
 _LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exited")
@@ -52,8 +52,8 @@ def as_rank() -> Iterator[tuple["Ranks", Signals]]:
     # DeepSpeed prints its notes to stdout, which is for results.
     with on_stop_signals(signals.note), redirect_stdout(sys.stderr), _own_environment():
         # These import torch, which a mistake in the arguments should not wait for.
-        from dstrain.cluster.joining import join_ranks
-        from dstrain.cluster.watchdog import ending_if_unmet, watching
+        from dstrain.runtime.joining import join_ranks
+        from dstrain.runtime.watchdog import ending_if_unmet, watching
 
         with ending_if_unmet():
             ranks = join_ranks()

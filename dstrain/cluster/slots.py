@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dstrain.base.parallel import usable_cores
+from dstrain.base.variables import SLOTS
 from dstrain.cluster.slurm import slurm_command
-from dstrain.parallel import usable_cores
-from dstrain.variables import SLOTS
 
 Slot = tuple[str, int]
 

@@ -7,9 +7,9 @@ import subprocess
 import time
 from collections.abc import Mapping
 
-from dstrain.errors import Interrupted, UserError
-from dstrain.messages import log
-from dstrain.variables import SHARES_ALLOCATION
+from dstrain.base.errors import Interrupted, UserError
+from dstrain.base.messages import log
+from dstrain.base.variables import SHARES_ALLOCATION
 
 # Below the range that the system hands out by itself.
 _FIRST_PORT, _PORTS = 20000, 12000

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from dstrain.base.errors import UserError
 from dstrain.cluster.site import Site
 from dstrain.cluster.slurm import parse_duration, slurm_command
 from dstrain.config.shipped import shipped_folder
-from dstrain.errors import UserError
 
 _WARNING_SECONDS = 120
 # What an allocation and its launcher set, but not how to reach Slurm.

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, Discriminator, Field, PositiveInt, Tag, model_validator
 
+from dstrain.base.errors import UserError, first_line
 from dstrain.config.settings import Fraction, Settings
-from dstrain.errors import UserError, first_line
 
 if TYPE_CHECKING:
     from dstrain.config.schema import ModelSettings

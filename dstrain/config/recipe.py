@@ -7,11 +7,11 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.config.objectives import DEFAULTS
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping
-from dstrain.errors import UserError, nearest_name_hint
 
 # A recipe or a study: a shipped name, a YAML file, or what such a file would hold.
 Described = str | Path | Mapping[str, Any]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dstrain.errors import UserError, nearest_name_hint
+from dstrain.base.errors import UserError, nearest_name_hint
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 

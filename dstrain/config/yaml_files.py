@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from dstrain.errors import UserError, nearest_name_hint
+from dstrain.base.errors import UserError, nearest_name_hint
 
 Model = TypeVar("Model", bound=BaseModel)
 

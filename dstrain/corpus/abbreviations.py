@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from dstrain.languages import Language
+from dstrain.base.languages import Language
 
 _TITLE = re.compile(
     "Mrs?|Ms|Dr|Prof|St|Mt|Ft|Gen|Col|Lt|Maj|Capt|Sgt|Adm|Gov|Sen|Rep|Rev|Hon|Pres|Fr|Messrs"

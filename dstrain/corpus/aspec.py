@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from dstrain.base.errors import UserError
+from dstrain.base.languages import base_language
 from dstrain.corpus.checks import Pair
 from dstrain.corpus.lines import read_lines
 from dstrain.corpus.pairs import PairReader, only_one, plain_or_compressed
-from dstrain.errors import UserError
-from dstrain.languages import base_language
 
 _CORPORA = {frozenset({"ja", "zh"}): "ASPEC-JC", frozenset({"ja", "en"}): "ASPEC-JE"}
 _TRAIN_FILES = {"ASPEC-JC": [["train"]], "ASPEC-JE": [[f"train-{n}", f"train{n}"] for n in "123"]}

@@ -13,8 +13,8 @@ from functools import cache, cached_property
 import numpy as np
 import regex
 
-from dstrain.errors import UserError
-from dstrain.languages import find_language
+from dstrain.base.errors import UserError
+from dstrain.base.languages import find_language
 
 Pair = tuple[str, str]
 

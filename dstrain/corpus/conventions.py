@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from dstrain.languages import base_language
+from dstrain.base.languages import base_language
 
 # A form is the convention if it has this share of its kind, among at least this many cases.
 _SHARE, _CASES = 0.8, 5

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
+from dstrain.base.languages import base_language, find_language, names_of_language
 from dstrain.corpus.checks import has_own_letter
-from dstrain.languages import base_language, find_language, names_of_language
 
 _ROLES = (
     "source src original input quelle quelltext ausgangstext origen fuente origine originale "

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.checks import Pair, checked_pairs
 from dstrain.corpus.lines import DECOMPRESSORS, read_lines
 from dstrain.corpus.tables import TABLE_FORMATS, Table
-from dstrain.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.lines import MAX_LINE_BYTES, as_one_line, read_lines
-from dstrain.errors import UserError
 
 Row = tuple[int, list[str]]
 

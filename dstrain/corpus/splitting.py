@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
+from dstrain.base.languages import Language, find_language
 from dstrain.corpus.abbreviations import stop_is_part_of_word
-from dstrain.languages import Language, find_language
 
 # A bracket still open after this many characters is taken for a typing mistake.
 _MAX_BRACKETED = 300

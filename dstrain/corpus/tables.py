@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from dstrain.base.errors import UserError
+from dstrain.base.messages import log
 from dstrain.corpus.checks import Pair
 from dstrain.corpus.headers import is_header, may_be_name, plain, side_named
 from dstrain.corpus.rows import HEAD_ROWS, Row, csv_rows, json_records, tsv_rows
-from dstrain.errors import UserError
-from dstrain.messages import log
 
 TABLE_FORMATS = (".tsv", ".csv", ".jsonl", ".ndjson")
 _MAX_TITLE_ROWS = 20

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from dstrain.base.parallel import map_in_order
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.matching import match_key
 from dstrain.data.filters import Filters
 from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.data.sentences import Block, take_from_block
 from dstrain.data.shuffle import gather
-from dstrain.parallel import map_in_order
 
 # Text per task: enough to outweigh sending the vocabulary along.
 _TASK_BYTES = 4 << 20

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dstrain.errors import UserError
+from dstrain.base.errors import UserError
 
 # In shorter sentences a lopsided pair is often right: one word for a whole phrase.
 RATIO_FROM_LENGTH = 16

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from dstrain.base.errors import UserError, nearest_name_hint
+from dstrain.base.files import parse_versioned
 from dstrain.corpus.matching import match_key
 from dstrain.data.manifest import FORMAT, MANIFEST_NAME, Manifest, SplitEntry
 from dstrain.data.sentencepiece import load_vocabulary
@@ -14,8 +16,6 @@ from dstrain.data.sentences import Block, empty_block, join_blocks
 from dstrain.data.shards import parse_block
 from dstrain.data.storage import open_storage
 from dstrain.data.tokenizer import Tokenizer
-from dstrain.errors import UserError, nearest_name_hint
-from dstrain.files import parse_versioned
 
 _REMEDY = "Copy it again, or prepare it again with --overwrite."
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import sentencepiece
 
+from dstrain.base.errors import UserError
+from dstrain.base.languages import has_spaced_words
 from dstrain.data.sentences import Sentences
 from dstrain.data.tokenizer import SpecialIds, Tokenizer
-from dstrain.errors import UserError
-from dstrain.languages import has_spaced_words
 
 MAX_SIZE = 1 << 20
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
-from dstrain.errors import UserError
-from dstrain.variables import DATA_URLS
+from dstrain.base.errors import UserError
+from dstrain.base.variables import DATA_URLS
 
 if TYPE_CHECKING:
     from requests import Response

@@ -1,8 +1,8 @@
-"""The endless, ordered stream of packed rows.
+"""Endless, ordered streams of packed rows.
 
-Each epoch permutes the blocks and cuts that sequence of sentences into one stretch per lane. A
-lane packs its stretch a pool at a time and gives one row to every update. Lanes depend on the
-recipe alone, so the seed and the step decide an update's data, however lanes are dealt to ranks.
+Each epoch permutes the blocks and cuts that sequence of sentences into one span per stream. A
+stream packs its span a pool at a time and gives one row to every update. Streams depend on the
+recipe alone, so the seed and the step decide an update's data, however they are dealt to ranks.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dstrain.base.errors import UserError
+from dstrain.base.seeds import Purpose
 from dstrain.data.packing import RowShape, pack
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Block, empty_block, join_blocks, slice_block, take_from_block
-from dstrain.errors import UserError
-from dstrain.seeds import Purpose
 
 # The last row of a pool is partly empty, so more rows per pool mean less padding.
 _POOL_ROWS = 192
 
 
 class Cursor(NamedTuple):
-    """A lane's next row. Saving these lets a run resume without replaying anything."""
+    """A stream's next row. Saving these lets a run resume without replaying anything."""
 
     epoch: int = 0
     pool: int = 0
@@ -45,7 +45,7 @@ class PackedRows:
         return slice_block(self._block, self._bounds[row], self._bounds[row + 1])
 
 
-class RowStream:
+class RowStreams:
     """`frame` turns stored sentences into the segments that are packed."""
 
     def __init__(
@@ -61,7 +61,7 @@ class RowStream:
         self._corpus, self._split, self._entry = corpus, split, corpus.split(split)
         self._frame, self._shape, self._seed = frame, shape, seed
         tokens = sum(self._entry.tokens)
-        self._pools_per_lane = max(1, tokens // (shape.rows * sum(shape.capacities) * _POOL_ROWS))
+        self._pools_per_stream = max(1, tokens // (shape.rows * sum(shape.capacities) * _POOL_ROWS))
         self._block_sizes = np.array([block.sentences for block in self._entry.blocks])
         self._pools: dict[int, PackedRows] = {}
         self._packed_early: dict[int, PackedRows] = {}
@@ -70,29 +70,29 @@ class RowStream:
             self._permute_blocks
         )
 
-    def next_row(self, lane: int) -> Block:
-        epoch, pool, row = self.cursors[lane]
-        if lane not in self._pools:
-            early = self._packed_early.pop(lane, None)
-            self._pools[lane] = early or self._pack(lane, epoch, pool)
-        rows = self._pools[lane]
+    def next_row(self, stream: int) -> Block:
+        epoch, pool, row = self.cursors[stream]
+        if stream not in self._pools:
+            early = self._packed_early.pop(stream, None)
+            self._pools[stream] = early or self._pack(stream, epoch, pool)
+        rows = self._pools[stream]
         following = (
-            Cursor(epoch + 1) if pool + 1 == self._pools_per_lane else Cursor(epoch, pool + 1)
+            Cursor(epoch + 1) if pool + 1 == self._pools_per_stream else Cursor(epoch, pool + 1)
         )
         if row + 1 < len(rows):
-            self.cursors[lane] = Cursor(epoch, pool, row + 1)
-            # All lanes run out together. Packing their next pools in turn spares a GPU that pause.
-            if row == (lane + 1) * len(rows) // (self._shape.rows + 2):
+            self.cursors[stream] = Cursor(epoch, pool, row + 1)
+            # All streams run out together. Packing their next pools in turn spares that pause.
+            if row == (stream + 1) * len(rows) // (self._shape.rows + 2):
                 with suppress(UserError, OSError):  # It fails again when its rows are due.
-                    self._packed_early[lane] = self._pack(lane, *following[:2])
+                    self._packed_early[stream] = self._pack(stream, *following[:2])
         else:
-            del self._pools[lane]
-            self.cursors[lane] = following
+            del self._pools[stream]
+            self.cursors[stream] = following
         return rows[row] if len(rows) else empty_block(len(self._entry.languages))
 
-    def _pack(self, lane: int, epoch: int, pool: int) -> PackedRows:
-        rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, lane, pool])
-        block = self._frame(self._read_pool(lane, epoch, pool))
+    def _pack(self, stream: int, epoch: int, pool: int) -> PackedRows:
+        rng = np.random.default_rng([self._seed, Purpose.PACKING, epoch, stream, pool])
+        block = self._frame(self._read_pool(stream, epoch, pool))
         return PackedRows(block, self._shape.capacities, rng)
 
     def _permute_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,18 +101,18 @@ class RowStream:
         )
         return order, np.concatenate([[0], np.cumsum(self._block_sizes[order])])
 
-    def _read_pool(self, lane: int, epoch: int, pool: int) -> Block:
+    def _read_pool(self, stream: int, epoch: int, pool: int) -> Block:
         order, bounds = self._epoch_order(epoch)
-        pools = self._shape.rows * self._pools_per_lane
-        number = lane * self._pools_per_lane + pool
+        pools = self._shape.rows * self._pools_per_stream
+        number = stream * self._pools_per_stream + pool
         start, stop = (self._entry.sentences * edge // pools for edge in (number, number + 1))
         parts = [empty_block(len(self._entry.languages))]
         for place in _overlapping(bounds, start, stop):
             index, first = int(order[place]), int(bounds[place])
-            # A lane's next pool begins in the block where this one ends.
-            if self._last_blocks.get(lane, (None,))[0] != index:
-                self._last_blocks[lane] = index, self._corpus.read_block(self._split, index)
-            block = self._last_blocks[lane][1]
+            # A stream's next pool begins in the block where this one ends.
+            if self._last_blocks.get(stream, (None,))[0] != index:
+                self._last_blocks[stream] = index, self._corpus.read_block(self._split, index)
+            block = self._last_blocks[stream][1]
             parts.append(slice_block(block, max(0, start - first), stop - first))
         return join_blocks(parts)
 

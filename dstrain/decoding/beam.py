@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.config.schema import ValidSettings
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.cache import IncrementalDecoder
@@ -14,7 +15,6 @@ from dstrain.decoding.common import mix
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
-from dstrain.languages import Direction
 from dstrain.model.inputs import padded
 from dstrain.model.transformer import Transformer
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import packed_source, predict
 from dstrain.decoding.workspace import Workspace
-from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, sentence_bounds
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer

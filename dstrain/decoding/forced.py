@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import LEAST_TOKENS, chunked_log_probabilities, packed_source
 from dstrain.decoding.workspace import Workspace
-from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, as_packed, padded, paired
 from dstrain.model.transformer import Transformer
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.config.schema import ValidSettings
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import (
@@ -19,7 +20,6 @@ from dstrain.decoding.common import (
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
-from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, as_packed, padded, paired, sentence_bounds
 from dstrain.model.layers import Memory
 from dstrain.model.transformer import Transformer

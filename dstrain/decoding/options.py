@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from dstrain.base.errors import UserError
 from dstrain.config.schema import MAX_BEAM, MAX_ITERATIONS
-from dstrain.errors import UserError
 
 _MAX_LENGTH_PENALTY = 10
 _RANGES = {

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+from dstrain.base.errors import UserError
+from dstrain.base.languages import Direction
 from dstrain.config.schema import MAX_BEAM, ValidSettings
 from dstrain.corpus.lines import as_one_line
 from dstrain.data.sentences import Sentences
 from dstrain.data.tokenizer import Tokenizer
 from dstrain.decoding.options import SearchOptions, flag
 from dstrain.decoding.workspace import Workspace
-from dstrain.errors import UserError
-from dstrain.languages import Direction
 from dstrain.model.transformer import Transformer
 
 # Hypotheses for each sentence, unless the user asks for more.

@@ -7,10 +7,10 @@ from heapq import nlargest
 from itertools import pairwise
 from operator import itemgetter
 
+from dstrain.base.languages import is_unspaced
 from dstrain.corpus.lines import as_one_line
 from dstrain.corpus.splitting import is_segmented, split_sentences
 from dstrain.data.tokenizer import Tokenizer
-from dstrain.languages import is_unspaced
 
 _FINER_BREAKS = (re.compile("[、，；;：]|[,:] "), re.compile(" +"))
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, as_list
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.beam import BeamSearch
 from dstrain.decoding.forced import score_targets
@@ -16,10 +18,8 @@ from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.splitting import best_joins, composed, split_line
 from dstrain.decoding.workspace import Workspace
-from dstrain.errors import UserError
-from dstrain.files import Paths, as_list
-from dstrain.hardware import choose_device, choose_dtype
 from dstrain.model.stored import StoredModel, refuse_differences
+from dstrain.runtime.devices import choose_device, choose_dtype
 
 SEARCHES: dict[str, type[Search]] = {"beam": BeamSearch, "mask-predict": MaskPredictSearch}
 # Hypotheses decoded together, and the source tokens that they may cover.

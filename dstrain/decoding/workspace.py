@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from dstrain.errors import first_line
-from dstrain.hardware import synchronize
-from dstrain.messages import log
-from dstrain.replay import Replay, can_record
+from dstrain.base.errors import first_line
+from dstrain.base.messages import log
+from dstrain.runtime.devices import synchronize
+from dstrain.runtime.replay import Replay, can_record
 
 _MOST_STEPS = 256
 # Enough for any one sentence, as a buffer that grows voids every recording.

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.checks import check_text
 from dstrain.corpus.lines import read_lines
 from dstrain.corpus.rows import tsv_rows
-from dstrain.errors import UserError
 
 # The elements that hold a shared task's test set. A sentence may have inline markup of its own.
 _MARKUP = re.compile(

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from dstrain.errors import UserError
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, as_list
+from dstrain.base.languages import check_language, find_language
 from dstrain.evaluation import bootstrap, wat
 from dstrain.evaluation.inputs import read_hypotheses, read_references
 from dstrain.evaluation.ribes import sentence_ribes
 from dstrain.evaluation.segmenter import segment
-from dstrain.files import Paths, as_list
-from dstrain.languages import check_language, find_language
 
 # The others that sacrebleu knows would download a model.
 TOKENIZERS = ("13a", "ja-mecab", "zh", "char", "intl", "none")

@@ -4,8 +4,8 @@ import io
 import subprocess
 from collections.abc import Sequence
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.lines import decode_lines
-from dstrain.errors import UserError
 
 
 def segment(command: str, lines: Sequence[str]) -> list[str]:

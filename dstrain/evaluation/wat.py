@@ -2,8 +2,8 @@
 
 import re
 
-from dstrain.errors import UserError
-from dstrain.languages import base_language
+from dstrain.base.errors import UserError
+from dstrain.base.languages import base_language
 
 _WIDE = {chr(code): chr(code + 0xFEE0) for code in range(0x21, 0x7F)}
 # As h2z-utf8-without-space.pl, which follows JIS X 0208 in four places.

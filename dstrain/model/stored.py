@@ -11,13 +11,13 @@ from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from dstrain.base.errors import UserError
+from dstrain.base.files import checksum, read_versioned, staged, write_json
 from dstrain.config.objectives import BUILT_IN
 from dstrain.config.schema import ModelSettings
 from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.tokenizer import Tokenizer
-from dstrain.errors import UserError
-from dstrain.files import checksum, read_versioned, staged, write_json
 from dstrain.model.transformer import Transformer
 
 FORMAT = 1

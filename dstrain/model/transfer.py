@@ -5,8 +5,8 @@ import re
 import torch
 from torch import Tensor
 
+from dstrain.base.errors import UserError
 from dstrain.config.schema import ModelSettings
-from dstrain.errors import UserError
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.model.transformer import Transformer
 

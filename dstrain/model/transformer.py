@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from dstrain.base.languages import Direction
 from dstrain.config.schema import ModelSettings
 from dstrain.data.tokenizer import SpecialIds
-from dstrain.languages import Direction
 from dstrain.model.attention import Attend, RangeAttention
 from dstrain.model.dropout import Dropout
 from dstrain.model.inputs import Packed, shifted

@@ -71,7 +71,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Sums over the batch, of which `loss` is trained."""
         hidden = self.hidden_states(batch)
-        return self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
+        return self.token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         """For the log, from the sums of `forward` and of `Counts` over so many `updates`."""
@@ -82,7 +82,7 @@ class Objective(nn.Module):
         loss, accuracy = (sums[name] / sums["labels"] for name in ("nll", "correct"))
         return {"loss": loss, "perplexity": perplexity(loss), "accuracy": accuracy}
 
-    def _token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
         weight: Tensor = self.model.output_tokens.weight
         bias: Tensor | None = self.model.output_bias
         if (pieces := batch.extras.get("output_pieces")) is not None:
@@ -91,7 +91,7 @@ class Objective(nn.Module):
             labels = torch.searchsorted(pieces, labels).where(labels != IGNORED, IGNORED)
         return self.output_loss(hidden, weight, bias, labels)
 
-    def _batch(
+    def new_batch(
         self,
         inputs: Sequence[Packed],
         lengths: Sequence[np.ndarray],

@@ -22,7 +22,7 @@ class CausalLanguageModel(MonolingualObjective):
         # A segment's last token has no successor within it.
         places = np.delete(np.arange(len(text.tokens)), text.offsets[1:] - 1)
         inputs = [as_packed(text, self.model.language_id(*rows[0].languages), sizes[0])]
-        return self._batch(inputs, [text.lengths], places, text.tokens[places + 1])
+        return self.new_batch(inputs, [text.lengths], places, text.tokens[places + 1])
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0], causal=True)

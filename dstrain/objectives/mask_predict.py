@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.config.objectives import MaskPredictSettings
 from dstrain.data.sentences import Sentences, join_blocks, positions_within
-from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, padded, shifted
 from dstrain.model.layers import Memory
 from dstrain.objectives.base import Row
@@ -53,7 +53,7 @@ class MaskPredict(Translation):
         )
         # With a draft, what is hidden or wrong is not known yet, so every position is a label.
         places = np.flatnonzero(is_masked | self._drafts)
-        batch = self._batch(
+        batch = self.new_batch(
             inputs,
             (source.lengths, lengths),
             places,
@@ -80,7 +80,7 @@ class MaskPredict(Translation):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         (hidden, *in_order), length_logits = self._states_and_length_logits(batch)
-        sums = self._token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
+        sums = self.token_losses(batch, hidden.index_select(0, batch.label_places), batch.labels)
         length_nll = F.cross_entropy(
             length_logits.to(sums["loss"].dtype),
             batch.extras["lengths"].long(),
@@ -89,7 +89,7 @@ class MaskPredict(Translation):
         )
         loss = sums["loss"] + length_nll
         for states in in_order:
-            loss = loss + self._token_losses(batch, states, batch.extras["reference"])["loss"]
+            loss = loss + self.token_losses(batch, states, batch.extras["reference"])["loss"]
         count = (batch.extras["lengths"] != IGNORED).sum()
         return sums | {"loss": loss, "length_nll": length_nll.detach(), "length_labels": count}
 

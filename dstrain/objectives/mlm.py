@@ -22,7 +22,7 @@ class MaskedLanguageModel(MonolingualObjective):
         text, places, labels = mask_rows(self, [row.block[0] for row in rows], rows, spares_first)
         inputs = [as_packed(text, self.model.language_id(*rows[0].languages), sizes[0])]
         most = most_masks(self, sizes[0])
-        return self._batch(inputs, [text.lengths], places, labels, most_labels=most)
+        return self.new_batch(inputs, [text.lengths], places, labels, most_labels=most)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0])

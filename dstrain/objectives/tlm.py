@@ -29,7 +29,7 @@ class TranslationLanguageModel(Objective):
             positions=padded(positions_within(lengths), size), languages=padded(languages, size)
         )
         most = most_masks(self, size)
-        return self._batch([packed], [text.lengths], places, labels, most_labels=most)
+        return self.new_batch([packed], [text.lengths], places, labels, most_labels=most)
 
     def hidden_states(self, batch: Batch) -> Tensor:
         return self.model.encode(batch.inputs[0])

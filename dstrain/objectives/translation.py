@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.config.objectives import ObjectiveSettings, TranslationSettings
 from dstrain.data.sentences import Sentences, join_blocks
-from dstrain.languages import Direction
 from dstrain.model.inputs import Packed, as_packed, as_source, paired, shifted
 from dstrain.objectives.base import Objective, Row
 from dstrain.objectives.batch import Batch
@@ -26,7 +26,7 @@ class Translation(Objective):
         left, right = self._packed(source, target, Direction(*rows[0].languages), sizes)
         inputs = left, shifted(right, self.model.special.start)
         lengths, places = (source.lengths, target.lengths), np.arange(len(target.tokens))
-        return self._batch(inputs, lengths, places, target.tokens, pieces=rows[0].output_pieces)
+        return self.new_batch(inputs, lengths, places, target.tokens, pieces=rows[0].output_pieces)
 
     def _packed(
         self, source: Sentences, target: Sentences, direction: Direction, sizes: Sequence[int]

@@ -10,9 +10,9 @@ from typing import Any
 
 import psutil
 
+from dstrain.base.errors import IncompleteError, RunError, UserError
 from dstrain.cluster.slurm import slurm_command
 from dstrain.cluster.submission import queued_jobs
-from dstrain.errors import IncompleteError, RunError, UserError
 from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, StudyFolder
 
 _CANCEL_SECONDS = 600

@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dstrain.config.schema import Recipe
-from dstrain.data.filters import Filters
-from dstrain.errors import UserError
-from dstrain.files import Paths, as_list, digest
-from dstrain.studies.schema import Preparation
-from dstrain.workflows.preparation.inputs import (
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, as_list, digest
+from dstrain.commands.preparation.inputs import (
     Columns,
     CorpusInputs,
     TestSets,
     find_inputs,
     splits_of_tests,
 )
+from dstrain.config.schema import Recipe
+from dstrain.data.filters import Filters
+from dstrain.studies.schema import Preparation
 
 
 @dataclass

@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from dstrain.data.manifest import MANIFEST_NAME
-from dstrain.errors import UserError
-from dstrain.files import (
+from dstrain.base.errors import UserError
+from dstrain.base.files import (
     LOCK_NAME,
     Paths,
     as_list,
@@ -19,7 +18,8 @@ from dstrain.files import (
     staging_path,
     write_json,
 )
-from dstrain.runs import SCORES_NAME, RunFolder
+from dstrain.data.manifest import MANIFEST_NAME
+from dstrain.runs.folder import SCORES_NAME, RunFolder
 from dstrain.studies.schema import Needs
 
 FORMAT = 1

@@ -9,20 +9,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dstrain.base.errors import UserError, nearest_name_hint
+from dstrain.base.files import digest
 from dstrain.config.arguments import command_line
 from dstrain.config.recipe import Described, as_yaml, flatten, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.translator import SEARCHES
-from dstrain.errors import UserError, nearest_name_hint
 from dstrain.evaluation.scores import Scorer
-from dstrain.files import digest
 from dstrain.model.transfer import check_settings
 from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import Compared, Job, Record, StudyFolder
 from dstrain.studies.schema import Evaluation, Needs, Stage, System, load_study
-from dstrain.training.ds_config import load_engine_settings
+from dstrain.training.engine.ds_config import load_engine_settings
 
 MAX_JOBS = 5000
 # These change no result, so changing them runs nothing again.

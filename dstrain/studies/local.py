@@ -6,12 +6,17 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from dstrain.cluster.signals import Signals, on_stop_signals
+from dstrain.base.errors import Interrupted
+from dstrain.base.messages import log
+from dstrain.base.variables import (
+    ENDS_WITH_PARENT,
+    MIRRORED_ELSEWHERE,
+    NATIVE_ONLY,
+    SHARES_ALLOCATION,
+)
 from dstrain.cluster.slots import Slot, Slots
-from dstrain.errors import Interrupted
-from dstrain.messages import log
+from dstrain.runtime.signals import Signals, on_stop_signals
 from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, StudyFolder
-from dstrain.variables import ENDS_WITH_PARENT, MIRRORED_ELSEWHERE, NATIVE_ONLY, SHARES_ALLOCATION
 
 _FOR_STAGES = dict.fromkeys(
     [ENDS_WITH_PARENT, MIRRORED_ELSEWHERE, NATIVE_ONLY, SHARES_ALLOCATION], "1"

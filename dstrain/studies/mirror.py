@@ -4,10 +4,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from dstrain.errors import RunError, UserError
-from dstrain.files import Paths, as_list
-from dstrain.messages import log
-from dstrain.runs import RunFolder
+from dstrain.base.errors import RunError, UserError
+from dstrain.base.files import Paths, as_list
+from dstrain.base.messages import log
+from dstrain.runs.folder import RunFolder
 from dstrain.studies.folder import StudyFolder, find_results
 from dstrain.studies.sender import StudySender
 from dstrain.tracking.client import Client, DeletedExperiment, describe_problem

@@ -12,16 +12,17 @@ from typing import Any
 
 import torch
 
-from dstrain.cluster.child import obey_parent
-from dstrain.cluster.joining import join_ranks
+from dstrain.base.errors import RunError, UnsupportedError, UserError
+from dstrain.base.files import Paths, as_list, digest
+from dstrain.base.messages import log
+from dstrain.base.parallel import in_new_process
+from dstrain.base.variables import NATIVE_ONLY, SLOTS
 from dstrain.config.recipe import Described, load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import shipped_names
 from dstrain.config.yaml_files import read_mapping
-from dstrain.errors import RunError, UnsupportedError, UserError
-from dstrain.files import Paths, as_list, digest
-from dstrain.messages import log
-from dstrain.parallel import in_new_process
+from dstrain.runtime.child import obey_parent
+from dstrain.runtime.joining import join_ranks
 from dstrain.studies import projection
 from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import StudyFolder
@@ -31,7 +32,6 @@ from dstrain.studies.start import run_here, started
 from dstrain.training.memory import refusing_out_of_memory
 from dstrain.training.request import Request
 from dstrain.training.trial import Trial, run_trial
-from dstrain.variables import NATIVE_ONLY, SLOTS
 
 _DEVICES = (1, 2, 4, 8)
 _MAX_DEVICES, _MAX_SECONDS = 1 << 16, 3600

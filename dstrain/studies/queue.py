@@ -1,12 +1,12 @@
 """A study as Slurm jobs with dependencies, and a last job that writes the report."""
 
+from dstrain.base.errors import UserError
+from dstrain.base.variables import NATIVE_ONLY
 from dstrain.cluster.site import Site
 from dstrain.cluster.slurm import slurm_command
 from dstrain.cluster.submission import Submission
-from dstrain.errors import UserError
 from dstrain.studies.folder import Record, StudyFolder
 from dstrain.studies.schema import Needs
-from dstrain.variables import NATIVE_ONLY
 
 
 def submissions(folder: StudyFolder, record: Record, site: Site) -> dict[str, Submission]:

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from dstrain.base.errors import UserError
 from dstrain.config.recipe import Described
 from dstrain.config.settings import Settings
 from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping, validated
-from dstrain.errors import UserError
 
 
 class Needs(NamedTuple):

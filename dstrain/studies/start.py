@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
+from dstrain.base.files import is_copy, place_of, staged
+from dstrain.base.messages import log
 from dstrain.cluster.site import Site
 from dstrain.config.recipe import Described
-from dstrain.errors import UserError
 from dstrain.evaluation.segmenter import segment
-from dstrain.files import is_copy, place_of, staged
-from dstrain.messages import log
 from dstrain.studies import control, queue
 from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import StudyFolder

@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from dstrain.variables import MIRRORED_ELSEWHERE
+from dstrain.base.variables import MIRRORED_ELSEWHERE
 
 SQLITE = "sqlite:///"
 

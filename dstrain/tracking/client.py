@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dstrain.errors import UserError
-from dstrain.files import lock, staged
+from dstrain.base.errors import UserError
+from dstrain.base.files import lock, staged
 from dstrain.tracking.address import SQLITE, database_file, tracking_uri
 from dstrain.tracking.lease import Lease
 

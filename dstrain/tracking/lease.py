@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from dstrain.errors import UserError
+from dstrain.base.errors import UserError
 
 # A writer that was killed holds the store for this long.
 _LEASE_SECONDS = 60

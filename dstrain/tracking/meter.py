@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dstrain.distributed import Ranks
-from dstrain.hardware import peak_memory
 from dstrain.objectives.batch import Counts
+from dstrain.runtime.devices import peak_memory
+from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.stopwatch import Stopwatch
 
 PHASES = ("forward", "backward", "update")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 
-from dstrain.messages import log
+from dstrain.base.messages import log
 from dstrain.tracking.address import is_local
 from dstrain.tracking.client import Client, describe_problem
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from dstrain.messages import log
+from dstrain.base.messages import log
 
 _LOG_FILE_SECONDS = 15.0
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
+from dstrain.base.files import digest, lock
 from dstrain.config.recipe import flatten
-from dstrain.errors import UserError
-from dstrain.files import digest, lock
-from dstrain.runs import RunFolder, is_of_one_model, mlflow_id
+from dstrain.runs.folder import RunFolder, is_of_one_model, mlflow_id
 from dstrain.tracking.client import MLFLOW_LOCK_NAME, Client
 
 _SENT_TAGS = ("dstrain.last_validation_step", "dstrain.last_training_step")

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from dstrain.runs import RunFolder
+from dstrain.runs.folder import RunFolder
 
 # A killed job's time is lost from the record for at most this long, plus a step or a validation.
 _SAVE_SECONDS = 2.0

@@ -1,1 +1,1 @@
-"""The loop, the DeepSpeed engine, optimisers and checkpoints."""
+"""The loop and validation."""

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from dstrain.distributed import Ranks
-from dstrain.errors import RunError
-from dstrain.runs import RunFolder
+from dstrain.base.errors import RunError
+from dstrain.runs.folder import RunFolder
+from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.meter import Meter
 from dstrain.tracking.progress import ProgressLine
 from dstrain.tracking.usage import Usage
+from dstrain.training.checkpoints.state import LoopState
 from dstrain.training.clock import Clock
-from dstrain.training.engine import Engine
-from dstrain.training.state import LoopState
+from dstrain.training.engine.engine import Engine
 from dstrain.training.task import Task
 
 

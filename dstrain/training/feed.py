@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dstrain.base.seeds import Purpose
 from dstrain.data.packing import RowShape
 from dstrain.data.sentences import empty_block
-from dstrain.data.stream import Cursor, RowStream
+from dstrain.data.stream import Cursor, RowStreams
 from dstrain.objectives.base import Objective, Row
 from dstrain.objectives.batch import Batch
-from dstrain.seeds import Purpose
-from dstrain.training.fast_path import Sample
+from dstrain.training.engine.fast_path import Sample
 from dstrain.training.task import Task
 
 _UPDATES_AHEAD = 4
 # A micro-batch has room for this many times its mean number of sentences.
 _SENTENCE_MARGIN = 1.25
 
-# For each split, each lane's position.
+# For each split, each stream's position.
 Cursors = dict[str, dict[int, Cursor]]
 
 
@@ -37,7 +37,7 @@ class Feed:
         task: Task,
         objective: Objective,
         shape: RowShape,
-        lanes: range,
+        streams: range,
         rows_per_batch: int,
         steps_done: int = 0,
         cursors: Cursors | None = None,
@@ -45,22 +45,22 @@ class Feed:
     ) -> None:
         seed, weights = task.recipe.seed, [source.weight for source in task.sources.values()]
         self._task, self._objective, self._seed = task, objective, seed
-        self._lanes, self._rows = lanes, shape.rows
+        self._streams, self._rows = streams, shape.rows
         self._chances = np.array(weights) / sum(weights)
         self._target_pieces = task.target_pieces()
-        self._streams = {
-            name: RowStream(
+        self._readers = {
+            name: RowStreams(
                 corpus,
                 split,
                 objective.frame,
                 shape,
                 seed,
-                {lane: (cursors or {}).get(name, {}).get(lane, Cursor()) for lane in lanes},
+                {stream: (cursors or {}).get(name, {}).get(stream, Cursor()) for stream in streams},
             )
             for name, (corpus, split, _) in task.sources.items()
         }
         # Every rank runs as many micro-batches as the busiest: ZeRO communicates in each.
-        most_rows = -(-shape.rows // lanes.step)
+        most_rows = -(-shape.rows // streams.step)
         self._batch_count = -(-most_rows // rows_per_batch)
         self._sizes = shape.padded_sizes(-(-most_rows // self._batch_count))
         density = max(
@@ -113,24 +113,24 @@ class Feed:
         rng = np.random.default_rng([self._seed, Purpose.SPLIT, step])
         # Corpora mix row by row, but an update of a language model is in one language.
         draws = self._rows if self._objective.settings.reads_pairs else 1
-        names = rng.choice(list(self._streams), draws, p=self._chances).tolist()
+        names = rng.choice(list(self._readers), draws, p=self._chances).tolist()
         languages = self._task.sources[names[0]].entry.languages
         # An update now and then is enough to teach that the other pieces are never right.
         is_full = (step - 1) % self._task.recipe.objective.full_output_every == 0
         rows = [
             Row(
-                self._streams[names[lane % draws]].next_row(lane),
+                self._readers[names[stream % draws]].next_row(stream),
                 languages,
-                [self._seed, Purpose.MASKS, step, lane],
+                [self._seed, Purpose.MASKS, step, stream],
             )
-            for lane in self._lanes
+            for stream in self._streams
         ]
         pieces = None if is_full else self._target_pieces
         batches = [
             self._collate(rows[first :: self._batch_count], languages, pieces)
             for first in range(self._batch_count)
         ]
-        cursors = {name: dict(stream.cursors) for name, stream in self._streams.items()}
+        cursors = {name: dict(reader.cursors) for name, reader in self._readers.items()}
         return Update(batches, cursors, rows)
 
     def _collate(

@@ -7,15 +7,15 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from dstrain.errors import UserError
-from dstrain.messages import log
+from dstrain.base.errors import UserError
+from dstrain.base.messages import log
+from dstrain.base.seeds import Purpose
 from dstrain.objectives.batch import Counts
-from dstrain.seeds import Purpose
 from dstrain.training.attempt import Attempt
-from dstrain.training.checkpoints import CheckpointWriter
+from dstrain.training.checkpoints.files import CheckpointWriter
+from dstrain.training.checkpoints.saver import begin_checkpoint
 from dstrain.training.feed import Feed, Update
 from dstrain.training.profile import profiling
-from dstrain.training.saver import begin_checkpoint
 from dstrain.training.schedule import learning_rate, nearest_limit
 from dstrain.training.selection import Selection
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dstrain.base.errors import UnsupportedError
+from dstrain.base.messages import log
 from dstrain.config.schema import TrainSettings
 from dstrain.data.packing import RowShape
-from dstrain.distributed import Ranks
-from dstrain.errors import UnsupportedError
-from dstrain.hardware import free_memory
-from dstrain.messages import log
 from dstrain.objectives.base import Objective
 from dstrain.objectives.loss import chunk_rows
-from dstrain.training.ds_config import EngineSettings
+from dstrain.runtime.devices import free_memory
+from dstrain.runtime.ranks import Ranks
+from dstrain.training.engine.ds_config import EngineSettings
 from dstrain.training.feed import Feed
 from dstrain.training.task import Task
 

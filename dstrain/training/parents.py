@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
+from dstrain.base.messages import log
 from dstrain.config.schema import Recipe
-from dstrain.errors import UserError
-from dstrain.messages import log
 from dstrain.model.stored import (
     ModelConfig,
     StoredModel,
@@ -18,8 +18,8 @@ from dstrain.model.stored import (
 )
 from dstrain.model.transfer import check_parent, copy_stack
 from dstrain.model.transformer import Transformer
-from dstrain.runs import RunFolder
-from dstrain.training.checkpoints import list_checkpoints
+from dstrain.runs.folder import RunFolder
+from dstrain.training.checkpoints.files import list_checkpoints
 
 
 @dataclass

@@ -13,9 +13,9 @@ from tabulate import tabulate
 from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import DeviceType, ProfilerActivity, profile, schedule
 
-from dstrain.distributed import Ranks
-from dstrain.files import staged
-from dstrain.messages import log
+from dstrain.base.files import staged
+from dstrain.base.messages import log
+from dstrain.runtime.ranks import Ranks
 
 # The first steps compile kernels and touch fresh memory.
 _SKIPPED_STEPS, _TRACED_STEPS = 5, 3

@@ -3,11 +3,11 @@
 import uuid
 from typing import Any
 
+from dstrain.base.errors import UserError
 from dstrain.config.recipe import flatten
 from dstrain.config.schema import Recipe
-from dstrain.errors import UserError
-from dstrain.runs import RunFolder
-from dstrain.training.checkpoints import list_checkpoints
+from dstrain.runs.folder import RunFolder
+from dstrain.training.checkpoints.files import list_checkpoints
 
 _LIMITS = (
     "train.max_steps",

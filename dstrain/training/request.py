@@ -7,8 +7,8 @@ from typing import Any
 
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.runs import RunFolder
-from dstrain.training.ds_config import load_engine_settings
+from dstrain.runs.folder import RunFolder
+from dstrain.training.engine.ds_config import load_engine_settings
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_record
 from dstrain.training.task import Task

@@ -4,8 +4,8 @@ from typing import Any
 
 from dstrain.model.stored import StoredModel, read_provenance
 from dstrain.training.attempt import Attempt
-from dstrain.training.snapshots import Snapshots, average_into
-from dstrain.training.state import Scores, is_better
+from dstrain.training.checkpoints.snapshots import Snapshots, average_into
+from dstrain.training.checkpoints.state import Scores, is_better
 from dstrain.training.validation import Validator
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dstrain.base.errors import UserError
 from dstrain.config.schema import Recipe
 from dstrain.data.manifest import SplitEntry, mono_dev_split, mono_split
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.errors import UserError
 
 
 class Source(NamedTuple):

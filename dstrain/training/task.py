@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from dstrain.base.errors import UserError
+from dstrain.base.languages import Direction
 from dstrain.config.schema import Recipe
 from dstrain.data.packing import RowShape
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.shards import occurring_pieces
 from dstrain.data.tokenizer import Tokenizer
-from dstrain.errors import UserError
-from dstrain.languages import Direction
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.objectives import build_objective
 from dstrain.objectives.base import Objective

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from dstrain.distributed import Ranks
-from dstrain.hardware import device_name, peak_memory
-from dstrain.runs import RunFolder
+from dstrain.runs.folder import RunFolder
+from dstrain.runtime.devices import device_name, peak_memory
+from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.client import set_mlflow_defaults
 from dstrain.tracking.usage import Usage
-from dstrain.training.ds_config import EngineSettings, load_engine_settings
+from dstrain.training.assembly import assemble
+from dstrain.training.engine.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
 from dstrain.training.request import Request
-from dstrain.training.session import assemble
 from dstrain.training.task import Task
 
 _FEWEST_STEPS, _MOST_STEPS = 4, 200
@@ -104,7 +104,8 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
     update = step * median(line["time_update"] for line in lines[warm:])
     tried_rows = task.row_shape(objective).rows
     states = (
-        trainer.attempt.engine.state_of(fragment) for fragment in trainer.attempt.engine.fragments
+        trainer.attempt.engine.state_of(partition)
+        for partition in trainer.attempt.engine.partitions
     )
     return Trial(
         device=device_name(ranks.device),
@@ -113,7 +114,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         stage_on_several=load_engine_settings(
             request.ds_config, ranks.device, 2, task.parameters
         ).stage,
-        parameters=sum(fragment.whole_size for fragment in trainer.attempt.engine.fragments),
+        parameters=sum(partition.whole_size for partition in trainer.attempt.engine.partitions),
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
         rows=tried_rows * share,
         row_tokens=fmean(tokens_by_step) / tried_rows,

@@ -8,16 +8,16 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from dstrain.base.seeds import Purpose
 from dstrain.data.packing import RowShape
 from dstrain.data.sentences import take_from_block
 from dstrain.data.stream import PackedRows
 from dstrain.decoding.translator import Translator
-from dstrain.distributed import Ranks
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.stored import StoredModel
 from dstrain.objectives.base import Objective, Row
-from dstrain.replay import can_record
-from dstrain.seeds import Purpose
+from dstrain.runtime.ranks import Ranks
+from dstrain.runtime.replay import can_record
 from dstrain.training.task import Task
 
 # The deadline is checked between chunks of this many sentences.

@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
+from dstrain.base.languages import find_language, is_unspaced
 from dstrain.corpus.abbreviations import writes_ordinals_with_stop
 from dstrain.corpus.mono.numbers import HOLE, SEAM, with_numbers_intact
-from dstrain.languages import find_language, is_unspaced
 
 MIN_UNSPACED_CHARACTERS, MAX_UNSPACED_CHARACTERS = 5, 500
 MIN_WORDS, MAX_SPACED_CHARACTERS = 3, 1200

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from dstrain.errors import UserError
-from dstrain.languages import base_language
+from dstrain.base.errors import UserError
+from dstrain.base.languages import base_language
 
 _WIKIPEDIA_URL = re.compile(r"//([a-z-]+)\.wikipedia\.org")
 

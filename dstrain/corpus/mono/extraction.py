@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from dstrain.base.errors import UserError
+from dstrain.base.languages import base_language, check_language, find_language
+from dstrain.base.parallel import map_in_order, usable_cores
 from dstrain.corpus.checks import check_text
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
 from dstrain.corpus.mono.files import input_files
 from dstrain.corpus.mono.readers import read_batches, recognise
 from dstrain.corpus.mono.worker import sentences_of_batch
-from dstrain.errors import UserError
-from dstrain.languages import base_language, check_language, find_language
-from dstrain.parallel import map_in_order, usable_cores
 
 # Less than this is done before workers would have started.
 MIN_BYTES_FOR_WORKERS = 1_000_000

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dstrain.errors import UserError
+from dstrain.base.errors import UserError
 
 # What lies beside the text in a folder of downloads.
 _COMPANION = re.compile(

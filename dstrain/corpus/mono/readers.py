@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.lines import decode_lines, open_bytes
 from dstrain.corpus.mono.batches import Batch, Format, batched
 from dstrain.corpus.mono.bzip_streams import BLOCK_BYTES, decompressed_blocks
 from dstrain.corpus.mono.declarations import check_declared_language, language_of_url
 from dstrain.corpus.mono.xml_dump import check_dump_language, page_batches
-from dstrain.errors import UserError
 
 _HEAD_BYTES = 4096
 _PARQUET_ROWS = 64

@@ -4,8 +4,8 @@ import calendar
 import re
 from collections.abc import Callable
 
+from dstrain.base.languages import is_unspaced
 from dstrain.corpus.mono.numbers import HOLE, LEVEL, LOWERED, RAISED, SEAM
-from dstrain.languages import is_unspaced
 
 Arguments = dict[str, str]
 Renderer = Callable[[Arguments, str], str]

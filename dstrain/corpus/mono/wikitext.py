@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from dstrain.base.languages import find_language, is_unspaced
 from dstrain.corpus.mono.back_matter import is_back_matter, without_reference_lists
 from dstrain.corpus.mono.chinese import resolve_converter_markup
 from dstrain.corpus.mono.inline import visible_text
 from dstrain.corpus.mono.numbers import HOLE, SEAM
 from dstrain.corpus.mono.templates import is_inline_template
-from dstrain.languages import find_language, is_unspaced
 
 MAX_PAGE_CHARACTERS = 1_000_000
 MAX_PARAGRAPH_CHARACTERS = 20_000

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
 from dstrain.corpus.mono.chinese import in_script, with_quotes_of_script
 from dstrain.corpus.mono.cleaning import is_clean, tidy
@@ -14,7 +15,6 @@ from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
 from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
 from dstrain.corpus.mono.xml_dump import article_wikitext
 from dstrain.corpus.splitting import sentence_ends
-from dstrain.errors import UserError
 
 
 def sentences_of_batch(

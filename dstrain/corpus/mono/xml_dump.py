@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from dstrain.base.errors import UserError
 from dstrain.corpus.mono.batches import Batch, Format
 from dstrain.corpus.mono.declarations import check_declared_language
-from dstrain.errors import UserError
 
 BATCH_BYTES = 400_000
 MAX_PAGE_BYTES = 16 << 20

@@ -6,8 +6,8 @@ from types import ModuleType
 
 import torch
 
-from dstrain.errors import first_line
-from dstrain.messages import log
+from dstrain.base.errors import first_line
+from dstrain.base.messages import log
 from dstrain.model.kernels import grouped
 
 TRITON_DEVICES = {"cuda"}

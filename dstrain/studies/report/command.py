@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dstrain.errors import UserError
-from dstrain.files import Paths, as_list
-from dstrain.messages import log, printable
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, as_list
+from dstrain.base.messages import log, printable
 from dstrain.studies import control
 from dstrain.studies.folder import StudyFolder, find_results
 from dstrain.studies.mirror import mirror

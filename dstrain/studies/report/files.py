@@ -4,8 +4,8 @@ import re
 import zlib
 from pathlib import Path
 
-from dstrain.errors import UserError
-from dstrain.files import checksum, lock, read_versioned, staged, write_json
+from dstrain.base.errors import UserError
+from dstrain.base.files import checksum, lock, read_versioned, staged, write_json
 
 _FORMAT, _RECORD = 1, "plots/.report.json"
 # How a report that has no record of its checksums is known. Its plots go with its page.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
-from dstrain.messages import printable
+from dstrain.base.messages import printable
 from dstrain.studies.report.results import System
 from dstrain.studies.report.rows import Row
 

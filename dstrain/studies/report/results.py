@@ -8,12 +8,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from dstrain.base.errors import UserError
+from dstrain.base.files import digest
 from dstrain.config.recipe import flatten
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.errors import UserError
-from dstrain.files import digest
-from dstrain.runs import RunFolder, is_of_one_model
+from dstrain.runs.folder import RunFolder, is_of_one_model
 from dstrain.studies.control import job_states
 from dstrain.studies.folder import StudyFolder
 

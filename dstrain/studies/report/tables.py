@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from dstrain.messages import printable
+from dstrain.base.messages import printable
 from dstrain.studies.report.comparisons import Comparison
 from dstrain.studies.report.rows import Row, some
 

@@ -1,0 +1,1 @@
+"""Errors, messages, files, languages and seeds: what every other package may use."""

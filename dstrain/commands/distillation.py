@@ -1,0 +1,171 @@
+"""One rank's part in `distil`. Each translated block is a file, so any ranks can resume."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from dstrain.base.errors import Interrupted, UserError
+from dstrain.base.files import digest, staged
+from dstrain.base.messages import log
+from dstrain.commands.preparation import folder as corpus_folder
+from dstrain.commands.preparation.vocabularies import write_vocabularies
+from dstrain.data.filters import Filters
+from dstrain.data.manifest import Manifest, mono_split
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentences import Block, take_from_block
+from dstrain.data.shards import write_split
+from dstrain.decoding.translator import Translator
+from dstrain.model.stored import find_model_folder, weights_checksum
+from dstrain.runtime.devices import keep_freed_memory
+from dstrain.runtime.ranks import Ranks
+from dstrain.runtime.signals import Signals
+
+
+class Distillation:
+    def __init__(
+        self,
+        runs: Sequence[str | Path],
+        data: str | Path,
+        split: str | None,
+        precision: str,
+        search_options: Mapping[str, Any],
+        ranks: Ranks,
+    ) -> None:
+        self._ranks, self._corpus = ranks, PreparedCorpus(data)
+        self._translator = translator = Translator.load(
+            runs, str(ranks.device), precision=precision
+        )
+        self._search = translator.search.options(**search_options)
+        manifest, source = self._corpus.manifest, translator.direction.source
+        self._split = split or ("train" if "train" in manifest.splits else mono_split(source))
+        self._entry = self._corpus.split(self._split)
+        # Monolingual text on its own is taken for the target side: back-translation.
+        is_parallel = "train" in manifest.splits
+        self._languages = manifest.languages if is_parallel else list(translator.direction)[::-1]
+        self._check()
+        self._vocabularies = {
+            language: self._corpus.vocabulary(language)
+            if language in manifest.vocabularies
+            else translator.vocabularies[language]
+            for language in self._languages
+        }
+        self._settings = {
+            "distilled_from": manifest.input_fingerprint,
+            "split": self._split,
+            "teachers": [weights_checksum(find_model_folder(Path(run))) for run in runs],
+            "precision": precision,
+        } | self._search.describe()
+        self._fingerprint = digest(self._settings)
+        limits = {name: manifest.settings[name] for name in ("max_length", "max_ratio")}
+        self._filters, self._settings = Filters(**limits), self._settings | limits
+
+    def _check(self) -> None:
+        location, translator = self._corpus.location, self._translator
+        if sorted(self._languages) != sorted(translator.direction):
+            raise UserError(
+                f"{location} is {'-'.join(self._languages)}, but the model translates "
+                f"{translator.direction}."
+            )
+        if self._split not in ("train", mono_split(translator.direction.source)):
+            raise UserError(
+                f"This model reads {translator.direction.source}, so --split must be train "
+                f"or {mono_split(translator.direction.source)}. Dev and test stay as they are."
+            )
+        self._corpus.check_sizes(self._split)
+
+    def write(self, out: Path, overwrite: bool, signals: Signals) -> None:
+        ranks, is_done = self._ranks, False
+        with ExitStack() as cleanup:
+            with ranks.together():
+                if str(out.resolve()) == str(Path(self._corpus.location).resolve()):
+                    raise UserError("--out would replace --data. Give it a new folder.")
+                if ranks.is_first:
+                    is_done = corpus_folder.is_up_to_date(out, self._fingerprint, overwrite)
+                if ranks.is_first and not is_done:
+                    cleanup.enter_context(corpus_folder.claimed(out, keeps_work=True))
+            if ranks.first(is_done):
+                log.info("%s is up to date.", out)
+                return
+            # Blocks of another teacher or search lie under another name.
+            parts = out / corpus_folder.STAGING_NAME / self._fingerprint
+            self._translate_missing(parts, signals)
+            with ranks.together(), ranks.progress.unhurried():
+                if ranks.is_first:
+                    self._publish(parts, out)
+
+    def _translate_missing(self, parts: Path, signals: Signals) -> None:
+        ranks, blocks = self._ranks, range(len(self._entry.blocks))
+        with ranks.together():
+            parts.mkdir(exist_ok=True)
+            done = {path.name for path in parts.iterdir()} if ranks.is_first else set()
+        missing = ranks.first([block for block in blocks if f"{block}.json" not in done])
+        if len(missing) < len(blocks):
+            log.info("Resuming: %d of %d blocks are left.", len(missing), len(blocks))
+        keep_freed_memory()
+        rounds = range(0, len(missing), ranks.size)
+        for first in tqdm(rounds, "Translating", leave=False, disable=not ranks.is_first or None):
+            start = time.monotonic()
+            with ranks.together(), ranks.progress.unhurried():
+                for block in ranks.share(missing[first : first + ranks.size]):
+                    with staged(parts / f"{block}.json") as staging:
+                        staging.write_text(json.dumps(self._translate(block)))
+                if first + ranks.size < len(missing) and signals.should_stop(
+                    True, time.monotonic() - start
+                ):
+                    raise Interrupted("Stopped. The same command resumes.")
+
+    def _translate(self, block: int) -> list[str]:
+        language = self._translator.direction.source
+        side = self._corpus.read_block(self._split, block)[self._entry.languages.index(language)]
+        lines = self._vocabularies[language].decode(side.to_lists())
+        return self._translator.translate(lines, **asdict(self._search))
+
+    def _pairs(self, parts: Path, counts: Counter[str]) -> Iterator[Block]:
+        given, made = self._translator.direction
+        for index, block in enumerate(self._corpus.blocks(self._split)):
+            lines = json.loads((parts / f"{index}.json").read_text())
+            sides = {
+                given: block[self._entry.languages.index(given)],
+                made: self._vocabularies[made].encode(lines),
+            }
+            pairs = tuple(sides[language] for language in self._languages)
+            is_empty = np.array([not line.strip() for line in lines])
+            reasons = self._filters.by_length(pairs[0].lengths, pairs[1].lengths)
+            reasons = {name: mask & ~is_empty for name, mask in reasons.items()}
+            reasons["empty"] = is_empty
+            counts.update(
+                {name: int(mask.sum()) for name, mask in reasons.items()}, read=len(lines)
+            )
+            yield take_from_block(pairs, np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
+
+    def _publish(self, parts: Path, out: Path) -> None:
+        staging, original = parts.parent, self._corpus.manifest
+        counts: Counter[str] = Counter()
+        splits = {
+            "train": write_split(staging, "train", self._languages, self._pairs(parts, counts))
+        }
+        if not splits["train"].sentences:
+            raise UserError("Every translation is empty or out of proportion. Use a better model.")
+        for name in original.held_out:
+            splits[name] = write_split(staging, name, self._languages, self._corpus.blocks(name))
+        manifest = Manifest(
+            input_fingerprint=self._fingerprint,
+            languages=self._languages,
+            vocabularies=write_vocabularies(staging, self._vocabularies),
+            splits=splits,
+            settings=self._settings,
+            counts={"train": dict(counts)}
+            | {
+                name: original.counts[name] for name in original.held_out if name in original.counts
+            },
+            conventions={},
+        )
+        corpus_folder.publish(staging, out, manifest)

@@ -1,0 +1,156 @@
+"""`dstrain evaluate`: translate and score a corpus's held-out splits, and record it all."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dstrain.base.errors import UserError, nearest_name_hint
+from dstrain.base.files import (
+    Paths,
+    as_list,
+    digest,
+    lock,
+    read_versioned,
+    remove,
+    staged,
+    write_json,
+)
+from dstrain.base.messages import log
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.translator import Translator
+from dstrain.evaluation.scores import Scorer
+from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
+from dstrain.runs.folder import FORMAT, SCORES_NAME, RunFolder
+from dstrain.runtime.devices import device_name, keep_freed_memory
+from dstrain.tracking.address import jobs_write_to_mlflow
+from dstrain.tracking.mirror import Mirror
+from dstrain.tracking.sender import Sender
+
+_KINDS_OF_FILE = ("source.txt", "reference.txt", "output.txt", "counts.npy")
+
+
+def evaluate(
+    run: Paths,
+    *,
+    data: str | Path,
+    split: str | Sequence[str] | None = None,
+    name: str | None = None,
+    rerank: str | Path | None = None,
+    device: str | None = None,
+    precision: str = "fp32",
+    tokenizer: str | None = None,
+    segmenter: str | None = None,
+    wat: bool = False,
+    send_text: bool = False,
+    **search_options: Any,
+) -> dict[str, Any]:
+    """Returns the record, which is kept with the first run. Also takes `SearchOptions`."""
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UserError("--name may hold up to 100 letters, digits, dots and dashes.")
+    paths, corpus = as_list(run), PreparedCorpus(data)
+    translator = Translator.load(paths, device, precision=precision, rerank=rerank)
+    search = translator.search.options(**search_options)
+    splits = _chosen_splits(corpus, list(map(str, as_list(split))), translator)
+    scorer = Scorer(translator.direction.target, tokenizer, segmenter, wat)
+    pairs = {each: _in_direction(corpus, each, translator) for each in splits}
+    # A segmenter that fails should do so before the translating.
+    scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
+
+    folders = [find_model_folder(Path(path)) for path in paths]
+    is_in_run = folders[0].name == "model" and RunFolder(folders[0].parent).read("run")
+    home = RunFolder(folders[0].parent if is_in_run else folders[0])
+    record: dict[str, Any] = {
+        "model": {
+            "step": (read_provenance(folders[0]) or {}).get("step"),
+            "weights": [weights_checksum(folder) for folder in folders],
+            "reranker": rerank and weights_checksum(find_model_folder(Path(rerank))),
+        },
+        "search": search.describe() | {"precision": precision},
+        "scoring": asdict(scorer),
+        "test_sets": {each: digest(pairs[each]) for each in splits},
+    }
+    folder = home.evaluations / (name or digest(record))
+    _refuse_foreign(folder)
+    home.evaluations.mkdir(exist_ok=True)
+    keep_freed_memory()
+    with lock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
+        staging.mkdir()
+        record["splits"] = {
+            each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)
+            | {"also_in_train": corpus.overlap(each)}
+            for each in splits
+        }
+        record |= {"data": corpus.location, "device": device_name(translator.device)}
+        record |= {"format": FORMAT, "sends_text": send_text, "time": time.time()}
+        write_json(staging / SCORES_NAME, record)
+        remove(folder)
+    log.info("The translations and scores are in %s.", folder)
+    if is_in_run and home.is_tracked() and jobs_write_to_mlflow():
+        Mirror(Sender(home).send).close()
+    return record
+
+
+def _refuse_foreign(folder: Path) -> None:
+    """An evaluation replaces the whole of an earlier one's folder."""
+    scores = folder / SCORES_NAME
+    splits = read_versioned(scores, FORMAT).get("splits", []) if scores.exists() else []
+    ours = {SCORES_NAME, *(f"{split}.{kind}" for split in splits for kind in _KINDS_OF_FILE)}
+    if folder.exists() and (foreign := set(os.listdir(folder)) - ours):
+        raise UserError(
+            f"{folder} holds {min(foreign)}, which dstrain did not write. Move it, or give "
+            "another --name."
+        )
+
+
+def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Translator) -> list[str]:
+    held_out = corpus.manifest.held_out
+    if not held_out:
+        raise UserError(f"{corpus.location} has no dev or test pairs. Prepare it with --dev.")
+    named = {name: [split] for name, split in corpus.manifest.test_sets.items()}
+    choices = {split: [split] for split in held_out}
+    choices = (
+        ({"test": list(corpus.manifest.test_sets.values())} if named else {}) | named | choices
+    )
+    if unknown := [name for name in asked if name not in choices]:
+        hint = nearest_name_hint(unknown[0], choices)
+        raise UserError(f"{corpus.location} has no dev or test split {unknown[0]!r}. {hint}")
+    splits = list(dict.fromkeys(split for name in asked for split in choices[name])) or held_out
+    for name in splits:
+        if sorted(languages := corpus.split(name).languages) != sorted(translator.direction):
+            raise UserError(
+                f"{corpus.location} is {'-'.join(languages)}, but the model translates "
+                f"{translator.direction}."
+            )
+    return splits
+
+
+def _in_direction(corpus: PreparedCorpus, split: str, translator: Translator) -> list[list[str]]:
+    sides = zip(corpus.split(split).languages, zip(*corpus.lines(split), strict=True), strict=True)
+    by_language = dict(sides)
+    return [list(by_language[language]) for language in translator.direction]
+
+
+def _evaluate_split(
+    translator: Translator,
+    search: SearchOptions,
+    scorer: Scorer,
+    sides: list[list[str]],
+    prefix: Path,
+) -> dict[str, Any]:
+    sources, references = sides
+    start = time.perf_counter()
+    outputs = translator.translate(sources, **asdict(search))
+    seconds = time.perf_counter() - start
+    for kind, lines in (("source", sources), ("reference", references), ("output", outputs)):
+        Path(f"{prefix}.{kind}.txt").write_text("".join(f"{x}\n" for x in lines), "utf-8")
+    (scores,), (counts,) = scorer.score([outputs], references)
+    np.save(f"{prefix}.counts.npy", counts)
+    speed = {"decoding_seconds": seconds, "sentences_per_second": len(sources) / seconds}
+    return scores | {"sentences": len(sources)} | speed

@@ -1,0 +1,153 @@
+"""`dstrain prepare` and `dstrain show`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, as_list
+from dstrain.base.messages import log
+from dstrain.commands.preparation import folder as corpus_folder
+from dstrain.commands.preparation.inputs import Columns, TestSets, find_inputs, splits_of_tests
+from dstrain.commands.preparation.text import CorpusText
+from dstrain.commands.preparation.vocabularies import (
+    existing_vocabularies,
+    learn_vocabularies,
+    write_vocabularies,
+)
+from dstrain.corpus.matching import match_key
+from dstrain.data.encoding import Encoder, encode_buckets
+from dstrain.data.filters import Filters
+from dstrain.data.manifest import Manifest, SplitEntry
+from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import MAX_SIZE
+from dstrain.data.shards import write_split
+from dstrain.data.tokenizer import Tokenizer
+
+
+def prepare(
+    *,
+    out: str | Path,
+    src: str | None = None,
+    tgt: str | None = None,
+    train: Paths | None = None,
+    dev: Paths | None = None,
+    devtest: Paths | None = None,
+    test: TestSets | None = None,
+    columns: Columns | None = None,
+    aspec: str | Path | None = None,
+    aspec_pairs: int | None = None,
+    mono: Mapping[str, Paths] | None = None,
+    mono_sample: int | None = None,
+    mono_add_train: bool = True,
+    vocab_size: int | None = None,
+    vocab_type: str = "bpe",
+    separate_vocab: bool = False,
+    vocab: Paths | None = None,
+    keep_empty: bool = Filters.keep_empty,
+    keep_repeats: bool = Filters.keep_repeats,
+    keep_overlap: bool = Filters.keep_overlap,
+    keep_copies: bool = Filters.keep_copies,
+    max_length: int = Filters.max_length,
+    max_ratio: float = Filters.max_ratio,
+    seed: int = 1,
+    overwrite: bool = False,
+) -> Manifest:
+    """Turn text into shuffled shards in `out`. The arguments are the command's flags."""
+    prefixes = {"train": train, "dev": dev, "devtest": devtest} | splits_of_tests(test)
+    inputs = find_inputs(src, tgt, prefixes, columns, aspec, aspec_pairs, mono or {})
+    filters = Filters(
+        keep_empty, keep_repeats, keep_overlap, keep_copies, max_length, float(max_ratio)
+    )
+    if mono_sample is not None and (not mono or mono_sample < 1):
+        raise UserError("--mono-sample needs --mono, and a number of sentences above 0.")
+    if vocab_size is not None and not 0 < vocab_size <= MAX_SIZE:
+        raise UserError(f"--vocab-size must be from 1 to {MAX_SIZE:,}.")
+    reused = existing_vocabularies(as_list(vocab), inputs.languages)
+    to_learn = [language for language in inputs.languages if language not in reused]
+    if not to_learn and (vocab_size or separate_vocab):
+        raise UserError(
+            "--vocab reuses a vocabulary as it is. Remove --vocab-size and --separate-vocab."
+        )
+    settings = asdict(filters) | {
+        "aspec_pairs": aspec_pairs,
+        "mono_sample": mono_sample,
+        "mono_add_train": mono_add_train,
+        "vocab_size": vocab_size,
+        "vocab_type": vocab_type,
+        "separate_vocab": separate_vocab,
+        "vocab": [vocabulary.fingerprint for vocabulary in reused.values()],
+        "seed": seed,
+    }
+    fingerprint = inputs.fingerprint(settings)
+
+    folder = Path(out)
+    if corpus_folder.is_up_to_date(folder, fingerprint, overwrite):
+        log.info("%s is up to date.", folder)
+        return PreparedCorpus(folder).manifest
+    with corpus_folder.claimed(folder, inputs.files) as staging:
+        text = CorpusText(staging / "text", seed)
+        if inputs.parallel:
+            text.read_parallel(inputs, filters)
+        for language, paths in inputs.mono.items():
+            text.read_mono(language, paths, mono_sample, mono_add_train)
+        vocabularies = reused | learn_vocabularies(
+            text, to_learn, vocab_size, vocab_type, separate_vocab
+        )
+        splits = _write_shards(staging, text, vocabularies, filters)
+        manifest = Manifest(
+            input_fingerprint=fingerprint,
+            languages=inputs.languages,
+            vocabularies=write_vocabularies(staging, vocabularies),
+            splits=splits,
+            settings=settings,
+            counts={split: dict(counts) for split, counts in text.counts.items()},
+            conventions=text.conventions,
+        )
+        corpus_folder.publish(staging, folder, manifest)
+    return manifest
+
+
+def show(data: str | Path, split: str | None = None) -> Iterator[tuple[str, ...]]:
+    """The kept pairs of a split, or its monolingual sentences, decoded and in stored order."""
+    corpus = PreparedCorpus(data)
+    return corpus.lines(split or next(iter(corpus.manifest.splits)))
+
+
+def _write_shards(
+    folder: Path, text: CorpusText, vocabularies: dict[str, Tokenizer], filters: Filters
+) -> dict[str, SplitEntry]:
+    splits = {}
+    seen: set[tuple[int, str]] = set()
+    for split, buckets in text.shuffled.items():
+        languages, counts = text.languages[split], text.counts[split]
+        models = [vocabularies[language].model for language in languages]
+        encoder = Encoder(models, languages)
+        if split == "train":
+            encoder = Encoder(models, languages, filters, [*map(text.held_out_keys, languages)])
+        splits[split] = write_split(
+            folder, split, languages, encode_buckets(buckets, encoder, counts, seen, split)
+        )
+        if not splits[split].sentences:
+            dropped = ", ".join(
+                f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count
+            )
+            raise UserError(
+                f"Nothing is left of {split} ({dropped}). Add text, or loosen the filters: "
+                "see --keep-overlap, --keep-copies, --max-length and --max-ratio."
+            )
+    for split, records in text.held_out.items():
+        languages = text.languages[split]
+        block = tuple(
+            vocabularies[language].encode([record[side] for record in records])
+            for side, language in enumerate(languages)
+        )
+        splits[split] = write_split(folder, split, languages, [block])
+        if len(languages) == 2:
+            overlap = sum(
+                any((side, match_key(line)) in seen for side, line in enumerate(pair))
+                for pair in records
+            )
+            text.counts[split] = Counter(also_in_train=overlap)
+    return splits

@@ -1,0 +1,139 @@
+"""`dstrain translate` and `dstrain score-pairs`: a stream of lines in, results out in order."""
+
+import math
+import queue
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from dstrain.base.errors import UserError
+from dstrain.base.files import Paths, open_output
+from dstrain.base.messages import log
+from dstrain.corpus.lines import decode_lines, read_lines
+from dstrain.decoding.translator import Translator
+from dstrain.runtime.devices import keep_freed_memory
+
+# Lines sorted by length together. More waste less padding but delay the first output.
+_WINDOW_LINES = 2048
+
+
+def translate(
+    run: Paths,
+    *,
+    input: str | Path | None = None,
+    output: str | Path | None = None,
+    nbest: int | None = None,
+    trace: bool = False,
+    rerank: str | Path | None = None,
+    device: str | None = None,
+    precision: str = "fp32",
+    **search_options: Any,
+) -> None:
+    """From `input` or stdin to `output` or stdout. An output file appears only when whole.
+
+    Several runs form an ensemble. Other options are those of `SearchOptions`.
+    """
+    if input and output and Path(input).resolve() == Path(output).resolve():
+        raise UserError(f"--output would replace the input {input}. Give it another name.")
+    windows = _ReadAhead(read_lines(Path(input)) if input else _read_stdin())
+    keep_freed_memory()
+    translator = Translator.load(run, device, precision=precision, rerank=rerank)
+    # Check the options before any input is awaited.
+    search = translator.search.options(nbest, **search_options)
+    if trace:
+        translator.trace("")
+    options, done = asdict(search), 0
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_output(Path(output))) if output else sys.stdout.buffer
+        hidden = None if output or not sys.stdout.isatty() else True
+        bar = stack.enter_context(
+            tqdm(desc="Translating", unit=" lines", leave=False, disable=hidden)
+        )
+        for window in windows:
+            for sentence in window if trace else []:
+                log.info("\n".join([sentence, *translator.trace(sentence, **options)]))
+            if nbest:
+                lines = [
+                    f"{number}\t{score:.6f}\t{text}"
+                    for number, found in enumerate(
+                        translator.nbest(window, nbest, **options), done + 1
+                    )
+                    for text, score in found
+                ]
+            else:
+                lines = translator.translate(window, **options)
+            stream.write("".join(f"{line}\n" for line in lines).encode())
+            stream.flush()
+            done += len(window)
+            bar.update(len(window))
+
+
+def score_pairs(
+    run: Paths,
+    *,
+    source: str | Path,
+    target: str | Path,
+    length_penalty: float = 1.0,
+    device: str | None = None,
+    precision: str = "fp32",
+) -> list[float]:
+    """What beam search would score each line of `target` as a translation of that of `source`."""
+    # Read whole, since either may be a pipe, and no score should appear if they do not match.
+    sources, targets = list(read_lines(Path(source))), list(read_lines(Path(target)))
+    if len(sources) != len(targets):
+        raise UserError(
+            f"{source} has {len(sources)} lines but {target} has {len(targets)}. "
+            "Each source needs one translation."
+        )
+    keep_freed_memory()
+    translator, scores = Translator.load(run, device, precision=precision), []
+    for first in range(0, max(len(sources), 1), _WINDOW_LINES):
+        window = slice(first, first + _WINDOW_LINES)
+        scores += translator.score(sources[window], targets[window], length_penalty)
+    for number, score in enumerate(scores, 1):
+        if math.isnan(score):
+            raise UserError(
+                f"{source}, line {number}: the pair is longer than the model's "
+                "model.max_positions. Split it into sentences."
+            )
+    return scores
+
+
+def _read_stdin() -> Iterator[str]:
+    # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        yield from decode_lines(stream, "stdin")
+
+
+class _ReadAhead:
+    """Yields whatever lines have arrived, so files are batched and typed lines answered."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._queue: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
+        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
+
+    def _read(self, lines: Iterable[str]) -> None:
+        try:
+            for line in lines:
+                self._queue.put(line)
+            self._queue.put(None)
+        except Exception as error:
+            self._queue.put(error)
+
+    def __iter__(self) -> Iterator[list[str]]:
+        window: list[str] = []
+        while isinstance(item := self._queue.get(), str):
+            window.append(item)
+            if self._queue.empty() or len(window) == _WINDOW_LINES:
+                yield window
+                window = []
+        if window:
+            yield window
+        if item is not None:
+            raise item

@@ -1,0 +1,1 @@
+"""Devices, ranks, collectives, signals and the watchdog."""

@@ -1,0 +1,1 @@
+"""What a run saves in order to resume, or to average."""

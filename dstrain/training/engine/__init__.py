@@ -1,0 +1,1 @@
+"""DeepSpeed, the step that it runs, and the optimisers."""
