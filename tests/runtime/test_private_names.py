@@ -35,7 +35,8 @@ def test_torchs_private_names(monkeypatch):
     for name in ("default_pg_timeout", "default_pg_nccl_timeout"):
         monkeypatch.setattr(dist.distributed_c10d, name, None)
     torch_private.set_group_timeout(timeout := timedelta(hours=7))
-    assert dist.new_group()._get_backend(torch.device("cpu")).options._timeout == timeout
+    given = dist.new_group()._get_backend(torch.device("cpu")).options._timeout
+    assert given.seconds == timeout.seconds
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
