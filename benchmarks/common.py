@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 DSTRAIN = [sys.executable, "-m", "dstrain"]
+PEERS = Path(__file__).with_name("peers")
 # dstrain sets these itself; a peer gets the same allocator through its environment.
 PEER_ENVIRONMENT = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
 
@@ -90,10 +91,10 @@ def prepare_for_speed(options: argparse.Namespace, pieces: int, *flags: object) 
 
 
 def dstrain_rate(
-    recipe: str, data: Path, out: Path, steps: int, stretch: int, *settings: str
+    recipe: str, data: Path, out: Path, steps: int, interval: int, *settings: str
 ) -> float:
-    """Tokens/s in the fastest stretch of steps, as fresh memory pages can slow any of them."""
-    train(recipe, data, out, f"train.max_steps={steps}", f"log.every_steps={stretch}", *settings)
+    """Tokens/s in the fastest interval of steps, as fresh memory pages can slow any of them."""
+    train(recipe, data, out, f"train.max_steps={steps}", f"log.every_steps={interval}", *settings)
     best = max(metrics(out), key=lambda line: line["tokens_per_second"])
     print(
         f"dstrain: padding {best['padding']:.1%}, utilisation {best['utilization']:.0%}, "
@@ -102,11 +103,11 @@ def dstrain_rate(
     return best["tokens_per_second"]
 
 
-def stretch_rates(tokens: Sequence[float], times: Sequence[float], stretch: int) -> list[float]:
-    """Tokens/s in each stretch, from each step's tokens and the clock before and after each."""
+def stretch_rates(tokens: Sequence[float], times: Sequence[float], interval: int) -> list[float]:
+    """Tokens/s in each interval, from each step's tokens and the clock before and after each."""
     return [
-        sum(tokens[at : at + stretch]) / (times[at + stretch] - times[at])
-        for at in range(0, len(tokens) - stretch + 1, stretch)
+        sum(tokens[at : at + interval]) / (times[at + interval] - times[at])
+        for at in range(0, len(tokens) - interval + 1, interval)
     ]
 
 

@@ -47,7 +47,8 @@ class Feed:
         self._task, self._objective, self._seed = task, objective, seed
         self._streams, self._rows = streams, shape.rows
         self._chances = np.array(weights) / sum(weights)
-        self._target_pieces = task.target_pieces()
+        self._full_every = task.recipe.objective.full_output_every
+        self._target_pieces = task.target_pieces() if self._full_every > 1 else None
         self._readers = {
             name: RowStreams(
                 corpus,
@@ -89,21 +90,14 @@ class Feed:
         self._fill()
         # The loop reports a bad shard when it gets there.
         updates = [each.result() for each in self._pending if not each.exception()]
-        is_ever_narrow = self._task.recipe.objective.full_output_every > 1
-        outputs = [None, self._target_pieces][
-            : 1 + (is_ever_narrow and self._target_pieces is not None)
-        ]
+        first_rows = [update.rows[:: self._batch_count] for update in updates]
         languages = next(iter(self._task.sources.values())).entry.languages
         samples = []
-        for pieces in outputs:
+        for pieces in [None] if self._target_pieces is None else [None, self._target_pieces]:
             empty = self._collate([], languages, pieces)
-            real = (
-                self._collate(update.rows[:: self._batch_count], languages, pieces)
-                for update in updates
-            )
-            samples.append(
-                Sample(empty, next((b for b in real if b.layout == empty.layout), empty))
-            )
+            real = (self._collate(rows, languages, pieces) for rows in first_rows)
+            fitting = (batch for batch in real if batch.layout == empty.layout)
+            samples.append(Sample(empty, next(fitting, empty)))
         return samples
 
     def close(self) -> None:
@@ -116,7 +110,7 @@ class Feed:
         names = rng.choice(list(self._readers), draws, p=self._chances).tolist()
         languages = self._task.sources[names[0]].entry.languages
         # An update now and then is enough to teach that the other pieces are never right.
-        is_full = (step - 1) % self._task.recipe.objective.full_output_every == 0
+        is_full = (step - 1) % self._full_every == 0
         rows = [
             Row(
                 self._readers[names[stream % draws]].next_row(stream),

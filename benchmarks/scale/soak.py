@@ -1,6 +1,6 @@
 """SIGKILL a run at random moments, changing ranks and ZeRO stage; it must end as an unbroken one.
 
-python benchmarks/soak.py DATA WORK [--kills 50] [--seed 0]
+python -m benchmarks soak DATA WORK [--kills 50] [--seed 0]
 """
 
 import argparse
@@ -13,7 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
-from common import DSTRAIN, metrics, train
+
+from benchmarks.common import DSTRAIN, metrics, train
 
 SETTINGS = [
     "model.width=32", "model.heads=2", "model.feed_forward_width=64", "model.encoder_layers=1",

@@ -1,6 +1,6 @@
 """Peak memory per rank under each ZeRO stage, then ZeRO-3 within a cap that one rank cannot keep.
 
-python benchmarks/zero_memory.py CORPUS zh ja WORK [--cap-gb 4.0]
+python -m benchmarks zero_memory CORPUS zh ja WORK [--cap-gb 4.0]
 
 As a scheduler would, the benchmark kills a job once any rank's resident memory passes the cap.
 """
@@ -11,7 +11,8 @@ import time
 from contextlib import suppress
 
 import psutil
-from common import DSTRAIN, corpus_parser, metrics, prepare_for_speed, train
+
+from benchmarks.common import DSTRAIN, corpus_parser, metrics, prepare_for_speed, train
 
 SETTINGS = [
     "optimizer.name=adam", "optimizer.lr=1e-4", "model.dropout=0", "train.tokens_per_update=600",

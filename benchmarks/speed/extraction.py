@@ -1,6 +1,6 @@
 """Measures extraction against wikiextractor: cleanliness, prose kept, speed and memory.
 
-    python benchmarks/extraction.py DUMPS WIKIEXTRACTOR_PYTHON
+    python -m benchmarks extraction DUMPS WIKIEXTRACTOR_PYTHON
 
 DUMPS holds files named like jawiki-...-pages-articles....xml.bz2.
 """
@@ -17,8 +17,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from common import DSTRAIN, watch
-
+from benchmarks.common import DSTRAIN, watch
 from dstrain.base.parallel import usable_cores
 from dstrain.corpus.splitting import sentence_ends
 

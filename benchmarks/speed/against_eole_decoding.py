@@ -1,6 +1,6 @@
 """Beam search with Transformer-base, in sentences/s: dstrain and eole at a fixed output length.
 
-python benchmarks/against_eole_decoding.py CORPUS zh ja WORK EOLE_COMMAND [--sentences 128]
+python -m benchmarks against_eole_decoding CORPUS zh ja WORK EOLE_COMMAND [--sentences 128]
 
 The weights are untrained, which costs the same. Loading is left out on both sides.
 """
@@ -9,9 +9,9 @@ import re
 import time
 
 import torch
-from common import corpus_parser, hardware, prepare_for_speed, untrained_model
-from eole_peer import BASE, PRECISION, Eole
 
+from benchmarks.common import corpus_parser, hardware, prepare_for_speed, untrained_model
+from benchmarks.peers.eole_runner import BASE, PRECISION, Eole
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.beam import beam_search

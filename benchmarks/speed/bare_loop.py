@@ -1,6 +1,6 @@
 """What DeepSpeed, data and tracking add to a step, and what a second rank gains: Transformer-base.
 
-python benchmarks/bare_loop.py CORPUS zh ja WORK [--steps 12] [--no-ranks]
+python -m benchmarks bare_loop CORPUS zh ja WORK [--steps 12] [--no-ranks]
 
 The bare loop has the same model and loss, batches made beforehand, and torch's fused AdamW.
 """
@@ -10,7 +10,8 @@ import time
 from contextlib import closing
 
 import torch
-from common import (
+
+from benchmarks.common import (
     corpus_parser,
     dstrain_rate,
     hardware,
@@ -18,7 +19,6 @@ from common import (
     stretch_rates,
     untrained,
 )
-
 from dstrain.runtime.devices import has_native_bf16, keep_freed_memory
 from dstrain.training.feed import Feed
 

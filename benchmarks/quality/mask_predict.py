@@ -1,13 +1,13 @@
 """Mask-Predict's BLEU as a share of the autoregressive model's, at equal training time.
 
-python benchmarks/mask_predict.py CORPUS ja en WORK [--minutes 12] [--no-teacher] [--rerank]
+python -m benchmarks mask_predict CORPUS ja en WORK [--minutes 12] [--no-teacher] [--rerank]
 
 The run on the teacher's translations also starts from its weights. Finished runs in WORK are kept.
 """
 
 import json
 
-from common import DSTRAIN, corpus_parser, hardware, prepare, run, train
+from benchmarks.common import DSTRAIN, corpus_parser, hardware, prepare, run, train
 
 
 def main() -> None:

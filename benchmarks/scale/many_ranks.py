@@ -1,6 +1,6 @@
 """One rank's share of the data path, in simulated jobs of 1 to 256 ranks with 4,096 tokens each.
 
-python benchmarks/scale.py DATA WORK [--copies 100]
+python -m benchmarks many_ranks DATA WORK [--copies 100]
 
 DATA's training pairs are repeated in WORK, to stand for a corpus that 256 ranks would train on.
 """

@@ -1,6 +1,6 @@
 """BLEU against latency and throughput: Mask-Predict's iterations beside greedy and beam search.
 
-python benchmarks/decoding.py DATA AUTOREGRESSIVE_RUN MASK_PREDICT_RUN PLOT.svg [--sentences N]
+python -m benchmarks mask_predict_search DATA AUTOREGRESSIVE_RUN MASK_PREDICT_RUN PLOT.svg [--sentences N]
 """
 
 import argparse
@@ -8,11 +8,11 @@ import time
 from itertools import groupby, islice
 
 import matplotlib
-from common import hardware
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 import dstrain
+from benchmarks.common import hardware
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.runtime.devices import keep_freed_memory
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 import yaml
-from common import PEER_ENVIRONMENT
 
+from benchmarks.common import PEER_ENVIRONMENT
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runtime.devices import choose_device, has_native_bf16
 

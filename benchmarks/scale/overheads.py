@@ -1,6 +1,6 @@
 """What checkpoints and tracking cost a run at default settings, and how true its hours are.
 
-python benchmarks/overheads.py DATA WORK [--recipe translate-base] [--minutes 10]
+python -m benchmarks overheads DATA WORK [--recipe translate-base] [--minutes 10]
 """
 
 import argparse
@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import psutil
-from common import DSTRAIN
 
+from benchmarks.common import DSTRAIN
 from dstrain.config.schema import CheckpointSettings
 from dstrain.runs.folder import RunFolder
 from dstrain.tracking.client import Client

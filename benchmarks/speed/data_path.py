@@ -1,6 +1,6 @@
 """`prepare` on generated pairs at two sizes, and the loader's rate and padding.
 
-python benchmarks/data_path.py WORK [--pairs 3000000] [--loader DATA ...]
+python -m benchmarks data_path WORK [--pairs 3000000] [--loader DATA ...]
 """
 
 import argparse
@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from common import DSTRAIN, hardware, watch
 
+from benchmarks.common import DSTRAIN, hardware, watch
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.training.feed import Feed

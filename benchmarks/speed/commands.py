@@ -1,6 +1,6 @@
 """Every command's time and peak memory, on a small input and on one ten times larger.
 
-python benchmarks/commands.py CORPUS ja en WORK RUN [--dump FILE.xml.bz2]
+python -m benchmarks commands CORPUS ja en WORK RUN [--dump FILE.xml.bz2]
 
 The large input is the corpus and 200 steps of a narrow model; the small one is a tenth of both.
 """
@@ -12,8 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from common import DSTRAIN, corpus_parser, hardware, side_file, watch
-
+from benchmarks.common import DSTRAIN, corpus_parser, hardware, side_file, watch
 from dstrain.corpus.lines import read_lines
 
 SHAPE = ["model.width=64", "model.feed_forward_width=128", "train.tokens_per_update=1024"]

@@ -1,6 +1,6 @@
 """The time of `dstrain report` over many copies of an evaluated run.
 
-python benchmarks/report.py RUN WORK [--runs 200]
+python -m benchmarks report RUN WORK [--runs 200]
 """
 
 import argparse
@@ -9,8 +9,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-from common import DSTRAIN, watch
-
+from benchmarks.common import DSTRAIN, watch
 from dstrain.runs.folder import RunFolder
 
 

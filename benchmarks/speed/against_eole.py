@@ -1,13 +1,13 @@
 """Transformer-base training with Adam, in real tokens/s: dstrain and eole on the same pieces.
 
-python benchmarks/against_eole.py CORPUS zh ja WORK EOLE_COMMAND [--steps 24]
+python -m benchmarks against_eole CORPUS zh ja WORK EOLE_COMMAND [--steps 24]
 
 Each side counts the tokens that it computes, padding aside. dstrain's sources end in EOS and
 eole's do not, so a pair is one token longer in dstrain.
 """
 
-from common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
-from eole_peer import BASE, Eole, rates_in
+from benchmarks.common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
+from benchmarks.peers.eole_runner import BASE, Eole, rates_in
 
 PIECES, TOKENS_PER_UPDATE, STRETCH = 16000, 4000, 4
 

@@ -1,6 +1,6 @@
 """One side of a comparison of searches, with whichever dstrain is first on PYTHONPATH.
 
-python benchmarks/search_rate.py RUN SOURCES SINGLES BEAM
+python search_rate.py RUN SOURCES SINGLES BEAM
 
 It prints JSON. Each way is timed twice: the first time includes any capturing.
 """

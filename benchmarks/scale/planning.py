@@ -1,6 +1,6 @@
 """`plan` against real runs: wall-clock time and peak memory.
 
-python benchmarks/planning.py DATA WORK        DATA needs monolingual text too
+python -m benchmarks planning DATA WORK        DATA needs monolingual text too
 """
 
 import argparse
@@ -8,7 +8,7 @@ import json
 import time
 from pathlib import Path
 
-from common import DSTRAIN, run, train
+from benchmarks.common import DSTRAIN, run, train
 
 CASES = {
     "base": [

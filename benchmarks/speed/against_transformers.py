@@ -1,6 +1,6 @@
 """Masked-LM training in tokens/s: dstrain and transformers' BertForMaskedLM.
 
-python benchmarks/against_transformers.py CORPUS zh ja WORK TRANSFORMERS_PYTHON [--steps 10]
+python -m benchmarks against_transformers CORPUS zh ja WORK TRANSFORMERS_PYTHON [--steps 10]
 
 Both have 6 layers of width 512, 16,000 pieces, 32 windows of 256 tokens, 15% masked, dropout 0.1
 (on attention too) and fused AdamW. The peer needs: pip install torch transformers
@@ -10,8 +10,10 @@ import json
 from pathlib import Path
 
 import numpy as np
-from common import (
+
+from benchmarks.common import (
     PEER_ENVIRONMENT,
+    PEERS,
     corpus_parser,
     dstrain_rate,
     hardware,
@@ -20,7 +22,6 @@ from common import (
     side_file,
     stretch_rates,
 )
-
 from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
@@ -36,7 +37,7 @@ def prepare_text(options) -> Path:
 
 
 def transformers_rates(
-    python: str, data: Path, steps: int, stretch: int, windows: int, recipe: Recipe
+    python: str, data: Path, steps: int, interval: int, windows: int, recipe: Recipe
 ) -> list[float]:
     """With the recipe's shape, masking and dropout."""
     model = recipe.model
@@ -58,12 +59,12 @@ def transformers_rates(
         ),
     )
     device = choose_device()
-    arguments = {"tokens": str(tokens), "shape": shape, "stretch": stretch}
+    arguments = {"tokens": str(tokens), "shape": shape, "interval": interval}
     arguments |= {"mask_rate": recipe.objective.mask_rate}
     arguments |= {"device": device.type, "uses_bf16": has_native_bf16(device)}
-    peer = Path(__file__).with_name("bert_loop.py")
+    peer = PEERS / "bert_loop.py"
     times = json.loads(run(python, peer, json.dumps(arguments), env=PEER_ENVIRONMENT))
-    return stretch_rates([windows * 256] * steps, times, stretch)
+    return stretch_rates([windows * 256] * steps, times, interval)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from transformers import BertConfig, BertForMaskedLM
 
 
 def main(
-    tokens: str, shape: dict, stretch: int, device: str, uses_bf16: bool, mask_rate: float
+    tokens: str, shape: dict, interval: int, device: str, uses_bf16: bool, mask_rate: float
 ) -> None:
     model = BertForMaskedLM(BertConfig(**shape)).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
@@ -27,7 +27,7 @@ def main(
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
         optimizer.zero_grad()
-        if len(times) % stretch == 0:
+        if len(times) % interval == 0:
             torch.get_device_module(device).synchronize()
         times.append(time.perf_counter())
     print(json.dumps(times))

@@ -1,6 +1,6 @@
 """How soon `translate-tiny` reaches the test BLEU that eole reaches in 2,400 updates.
 
-python benchmarks/time_to_bleu.py CORPUS zh ja WORK EOLE_COMMAND [--sooner 4 6] [key=value ...]
+python -m benchmarks time_to_bleu CORPUS zh ja WORK EOLE_COMMAND [--sooner 4 6] [key=value ...]
 
 For each factor, dstrain's whole command gets that fraction of eole's time. With the same WORK,
 eole's runs are not repeated. Of several `--rates`, eole's is the one with the best dev BLEU.
@@ -11,10 +11,9 @@ import shutil
 import time
 from pathlib import Path
 
-from common import corpus_parser, hardware, prepare, train
-from eole_peer import Eole
-
 import dstrain
+from benchmarks.common import corpus_parser, hardware, prepare, train
+from benchmarks.peers.eole_runner import Eole
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.evaluation.scores import corpus_bleu
 

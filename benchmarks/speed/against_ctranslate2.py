@@ -1,6 +1,6 @@
 """`translate-base` against a 6+6 Transformer-base, both in CTranslate2's int8, in sentences/s.
 
-python benchmarks/against_ctranslate2.py CORPUS zh ja WORK [--run RUN] [key=value ...]
+python -m benchmarks against_ctranslate2 CORPUS zh ja WORK [--run RUN] [key=value ...]
 
 The weights are untrained and the output length is fixed. With `--run`, a model trained on this
 corpus, it also compares the exported model's test translations with ours.
@@ -12,9 +12,9 @@ from pathlib import Path
 import ctranslate2
 import sentencepiece
 import torch
-from common import corpus_parser, hardware, prepare_for_speed, untrained_model
 
 import dstrain
+from benchmarks.common import corpus_parser, hardware, prepare_for_speed, untrained_model
 from dstrain.config.recipe import parse_overrides
 from dstrain.evaluation.scores import corpus_bleu
 

@@ -1,6 +1,6 @@
 """The host's work for one replayed update, with the device's stubbed out.
 
-python benchmarks/host_time.py DATA [--recipe translate-base] [key=value ...]
+python -m benchmarks host_time DATA [--recipe translate-base] [key=value ...]
 
 The recipe keeps its depth and its batch, at a width whose arithmetic takes no time. Recorded graphs
 do nothing. What remains is all that Python and DeepSpeed do between a GPU's launches.
@@ -14,9 +14,8 @@ from contextlib import contextmanager
 from statistics import median
 from types import SimpleNamespace
 
-from common import hardware
-
 import dstrain
+from benchmarks.common import hardware
 from dstrain.runtime.replay import RECORDERS
 from dstrain.training.engine import fast_path
 from dstrain.training.loop import Trainer

@@ -1,6 +1,6 @@
 """The GPU targets, side by side in one run that is sized for ten minutes of an H100.
 
-python benchmarks/gpu.py CORPUS ja en WORK [--eole COMMAND] [--transformers PYTHON]
+python -m benchmarks gpu CORPUS ja en WORK [--eole COMMAND] [--transformers PYTHON]
                          [--baseline CHECKOUT] [--tiny] [key=value ...]
 
 CHECKOUT holds dstrain at c61f238. A peer that is not given is left out. `--tiny` only shows that
@@ -18,11 +18,10 @@ from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean, median
 
-from against_transformers import PIECES, prepare_text, transformers_rates
-from common import DSTRAIN, corpus_parser, hardware, metrics, run, train
-from eole_peer import Eole, rates_in
-
 import dstrain
+from benchmarks.common import DSTRAIN, PEERS, corpus_parser, hardware, metrics, run, train
+from benchmarks.peers.eole_runner import Eole, rates_in
+from benchmarks.speed.against_transformers import PIECES, prepare_text, transformers_rates
 from dstrain.config.recipe import load_recipe
 
 TINY = [
@@ -43,7 +42,7 @@ def row(work: str, measured: str, target: str = "") -> None:
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.work, self.data = options, options.work, prepare_text(options)
-        self.stretch = 2 if options.tiny else 20
+        self.interval = 2 if options.tiny else 20
         # A short run would skip compiling.
         self.settings = [*(TINY if options.tiny else ["train.compile=true"]), *options.settings]
         self.rates: dict[str, float] = {}
@@ -68,8 +67,8 @@ class Benchmark:
         (steps, target), out = RECIPES[recipe], self.work / recipe
         words = [f"train.max_steps={6 if self.options.tiny else steps}", *self.settings]
         words += ["objective.streams=true"] if recipe == "mlm-base" else []
-        train(recipe, self.data, out, f"log.every_steps={self.stretch}", *words)
-        # Every side's figure is the median over stretches of steps, without the first.
+        train(recipe, self.data, out, f"log.every_steps={self.interval}", *words)
+        # Every side's figure is the median over intervals of steps, without the first.
         self.rates[recipe], share = (
             median(line[key] for line in metrics(out)[1:])
             for key in ("tokens_per_second", "utilization")
@@ -89,8 +88,8 @@ class Benchmark:
 
     def transformers(self) -> None:
         recipe = self._recipe("mlm-base")
-        windows, steps = recipe.train.tokens_per_update // 256, 4 * self.stretch
-        python, sizes = self.options.transformers, (steps, self.stretch, windows)
+        windows, steps = recipe.train.tokens_per_update // 256, 4 * self.interval
+        python, sizes = self.options.transformers, (steps, self.interval, windows)
         self._against(
             "transformers", transformers_rates(python, self.data, *sizes, recipe), "mlm-base"
         )
@@ -107,11 +106,11 @@ class Benchmark:
         }  # fmt: skip
         training = {
             "batch_size": int(recipe.train.tokens_per_update / 2 / EOLE_FILL), "learning_rate": 1.0,
-            "dropout": [shape.dropout], "train_steps": 4 * self.stretch, "save_checkpoint_steps": 0,
+            "dropout": [shape.dropout], "train_steps": 4 * self.interval, "save_checkpoint_steps": 0,
             "torch_compile": is_compiled, "bucket_size": 2 * recipe.train.tokens_per_update,
         }  # fmt: skip
         eole = Eole(self.options.eole, self.data, self.work / f"eole-{name}")
-        rates = rates_in(eole.train(model, training, self.stretch, EOLE_SECONDS))
+        rates = rates_in(eole.train(model, training, self.interval, EOLE_SECONDS))
         if len(rates) < 2:
             row(f"eole, {name}", f"not up to speed within {EOLE_SECONDS} s")
         else:
@@ -124,7 +123,7 @@ class Benchmark:
         )
         sources = self.work / "sources"
         sources.write_text("".join(f"{source}\n" for source, _ in pairs), "utf-8")
-        script = Path(__file__).with_name("search_rate.py")
+        script = PEERS / "search_rate.py"
         words = script, self.work / "translate-base", sources, singles, 5
         sides = []
         for checkout in (Path(dstrain.__file__).parents[1], self.options.baseline.resolve()):
