@@ -1,6 +1,6 @@
 """BLEU against latency and throughput: Mask-Predict's iterations beside greedy and beam search.
 
-python -m benchmarks mask_predict_search DATA AUTOREGRESSIVE_RUN MASK_PREDICT_RUN PLOT.svg [--sentences N]
+python -m benchmarks mask_predict_search DATA AUTOREGRESSIVE_RUN MASK_PREDICT_RUN PLOT.svg
 """
 
 import argparse
