@@ -81,7 +81,7 @@ def _fill_stack(spec: Any, stack: Stack) -> None:
         own = ours.self_attention
         _fill_attention(theirs.self_attention, own, ours.self_attention_norm, own.query_key_value)
         _set_norm(theirs.self_attention, "q_norm", own.query_norm)
-        if ours.attends_to_source:
+        if hasattr(ours, "cross_attention"):
             vars(theirs.attention).pop("q_norm", None)
             cross = ours.cross_attention
             projections = cross.query, cross.key_value
