@@ -1,4 +1,5 @@
 # Our best method for a corpus of ASPEC's size on one GPU.
+# Its rate and decay come from translate-tiny. They, its dropout and its update size are untuned.
 extends: translate-tiny
 model:
   width: 512

@@ -1,4 +1,5 @@
 # The same six systems with our -tiny recipes, for two CPU cores.
+# They have equal updates, not equal time: at this size, pretraining need not repay its minutes.
 extends: nakazawa
 data:
   shared: {vocab_size: 8000}
