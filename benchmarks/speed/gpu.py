@@ -30,8 +30,8 @@ TINY = [
 ]  # fmt: skip
 # The steps and the target. translate-base must learn to end its sentences, as it translates later.
 RECIPES = {"translate-base": (1200, 0.4), "mlm-base": (200, 0.4), "translate-big": (100, 0.55)}
-# Real tokens as a share of those that eole allows a batch, whose size is that of the longer side.
-EOLE_FILL = 0.85
+# eole's batch size counts the longer side, padded. About this share of twice that is real tokens.
+EOLE_FILL = 0.7
 EOLE_SECONDS = 90
 
 
@@ -106,7 +106,7 @@ class Benchmark:
         }  # fmt: skip
         training = {
             "batch_size": int(recipe.train.tokens_per_update / 2 / EOLE_FILL), "learning_rate": 1.0,
-            "dropout": [shape.dropout], "train_steps": 4 * self.interval, "save_checkpoint_steps": 0,
+            "dropout": [shape.dropout], "train_steps": 4 * self.interval, "keep_checkpoint": 0,
             "torch_compile": is_compiled, "bucket_size": 2 * recipe.train.tokens_per_update,
         }  # fmt: skip
         eole = Eole(self.options.eole, self.data, self.work / f"eole-{name}")
