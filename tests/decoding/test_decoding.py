@@ -149,7 +149,7 @@ def test_a_copied_model_translates_messy_input_without_deepspeed_or_mlflow(
 
 def test_any_bytes_that_a_model_emits_make_one_readable_line(translator, monkeypatch):
     every_byte = Hypothesis(0.0, list(range(4, 260)))
-    monkeypatch.setattr("dstrain.decoding.translator.beam_search", lambda *_: [[every_byte]])
+    monkeypatch.setattr("dstrain.decoding.beam.beam_search", lambda *_: [[every_byte]])
     (line,) = translator.translate(["书"])
     assert list(decode_lines(io.BytesIO(line.encode()), "output")) == line.splitlines() == [line]
 

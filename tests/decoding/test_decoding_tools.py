@@ -29,6 +29,7 @@ from dstrain.cli.main import main
 from dstrain.commands.distillation import Distillation
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.decoding import beam
 from dstrain.model.inputs import sentence_bounds
 from dstrain.model.stored import StoredModel
 from dstrain.training.feed import Feed
@@ -138,14 +139,14 @@ def test_a_decoded_sentence_scores_the_same_when_given(trained, weak, sources, b
 
 def test_a_batch_that_does_not_fit_is_halved(trained, sources, monkeypatch):
     translator = dstrain.Translator.load(trained)
-    expected, search = translator.translate(sources), translator._search
+    expected, search = translator.translate(sources), beam.beam_search
 
-    def cramped(batch, options):
+    def cramped(models, batch, *options):
         if len(batch) > 6:
             raise torch.OutOfMemoryError
-        return search(batch, options)
+        return search(models, batch, *options)
 
-    monkeypatch.setattr(translator, "_search", cramped)
+    monkeypatch.setattr(beam, "beam_search", cramped)
     assert translator.translate(sources) == expected
 
 

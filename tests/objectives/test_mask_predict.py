@@ -316,7 +316,7 @@ def test_the_reranker_picks_among_candidates_and_passes_and_may_drop_repeats(
     (right,) = reranker.translate([source])
     (ids,) = vocabulary.encode([right]).to_lists()
     found = [Hypothesis(0.0, ids[::-1]), Hypothesis(-9.0, ids[1:2], [[ids[0], ids[0], *ids]])]
-    monkeypatch.setattr(translator, "_search", lambda *_: [found])
+    monkeypatch.setattr("dstrain.decoding.mask_predict.mask_predict", lambda *_: [found])
     ((best, _),) = translator.nbest([source], 2)
     assert best == (right, pytest.approx(reranker.score([source], [right])[0], abs=1e-4))
 

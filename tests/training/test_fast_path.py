@@ -10,6 +10,7 @@ from support import assert_same_run, randomised, run_cli, tiny_task, train_argum
 from taping import Tape, taped
 from torch._dynamo.utils import counters
 
+from dstrain.cli.main import main
 from dstrain.objectives import masking, mlm
 from dstrain.runtime.ranks import Ranks
 from dstrain.runtime.replay import Replay
@@ -132,6 +133,7 @@ def test_a_faulty_fast_path_says_why_and_trains_on_the_plain_one(
     settings = {"model.dropout": 0.1, "model.init": "zero_output"}
     train_tiny(data, tmp_path / "plain", settings)
     monkeypatch.setattr(Tape, "replay", replay)
+    monkeypatch.setattr("dstrain.decoding.workspace.can_record", lambda _: False)
     with taped():
         train_tiny(data, tmp_path / "run", settings)
     assert_same_run(tmp_path / "run", tmp_path / "plain")
@@ -186,3 +188,9 @@ def test_gpus_default_to_stage_1_while_the_model_fits(monkeypatch):
     cases = [(1, 9e8), (8, 3e8), (8, 9e8)]
     names = [ds_config.load_engine_settings(None, gpu, *case).name for case in cases]
     assert names == ["zero1_bf16", "zero1_bf16", "zero2_bf16"]
+
+
+def test_doctor_compares_the_paths_and_prints_both_speeds(capfd):
+    with taped():
+        assert main(["doctor"]) == 0
+    assert "plain tokens/s    fast tokens/s" in capfd.readouterr().out

@@ -141,7 +141,7 @@ def as_text(report: dict[str, Any]) -> str:
     columns = {key: title for key, title in _COLUMNS.items() if key in ranks[0]}
     rows = [[number, *map(found.get, columns)] for number, found in enumerate(ranks)]
     lines = [", ".join(f"{name} {version}" for name, version in ranks[0]["versions"].items())]
-    lines.append(tabulate(rows, ["rank", *columns.values()], floatfmt=".1f", missingval="none"))
+    lines.append(tabulate(rows, ["rank", *columns.values()], floatfmt=".1f"))
     if len(ranks) > 1:
         lines.append(f"All-reduce: {ranks[0]['all_reduce_gb_per_second']:.2f} GB/s")
     lines += [f"Advice: {text}" for text in report["advice"]]

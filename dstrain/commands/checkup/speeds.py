@@ -52,8 +52,10 @@ def compare_paths(ranks: Ranks, dtype: torch.dtype) -> dict[str, Any]:
     compiles, replays = device.type == "cuda", can_record(device)
     with ranks.progress.unhurried():
         path = speed_up(step, [sample], ranks, dtype, compiles=compiles, replays=replays)
-    fast = _tokens_per_second(step, sample.real) if path.replayed else None
-    return asdict(path) | {"plain_tokens_per_second": plain, "fast_tokens_per_second": fast}
+    fast = (
+        {"fast_tokens_per_second": _tokens_per_second(step, sample.real)} if path.replayed else {}
+    )
+    return asdict(path) | {"plain_tokens_per_second": plain} | fast
 
 
 def _tokens_per_second(step: Step, batch: Batch) -> float:
