@@ -11,6 +11,7 @@ import sysconfig
 from contextlib import ExitStack
 
 import pytest
+import torch
 from hypothesis import settings
 from slurm_cluster import SEARCH_PATH, running_cluster, why_unavailable
 from support import ROOT, train_tiny
@@ -20,6 +21,20 @@ from dstrain.corpus.synthetic import write_corpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture, marker in (("cluster", "slurm"), ("browser", "browser")):
+            if fixture in item.fixturenames:
+                item.add_marker(marker)
+        if {"slurm", "browser", "gpu"} & {marker.name for marker in item.iter_markers()}:
+            item.add_marker("slow")
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip("needs a GPU"))
+    # Slurm's tests take longest and mostly wait, so they start first, beside the others.
+    items.sort(key=lambda item: not item.get_closest_marker("slurm"))
 
 
 @pytest.fixture(scope="session", autouse=True)

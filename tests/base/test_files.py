@@ -94,6 +94,7 @@ def test_output_keeps_its_mode_and_its_link(trained, text, tmp_path):
     assert len(output.read_text().splitlines()) == 12
 
 
+@pytest.mark.slow
 def test_output_adds_to_a_log_that_the_shell_has_opened(trained, text, tmp_path):
     log = tmp_path / "job.log"
     log.write_text("earlier\n")

@@ -60,6 +60,7 @@ def test_generators_and_any_file_name_are_taken(tmp_path):
     assert translator.translate(iter(["书"]), "2") == translator.translate(("书",), beam=2)
 
 
+@pytest.mark.slow
 def test_a_dict_is_a_recipe_or_a_study(data, text, tmp_path):
     recipe = {"extends": "translate-tiny"} | TINY
     options = {"data": data, "ds_config": "zero0_fp32", "overrides": ["train.max_steps=2"]}

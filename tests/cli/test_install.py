@@ -4,12 +4,14 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 from importlinter.cli import lint_imports
 from support import ROOT, refusal, run_cli, summary
 
 from dstrain.config.recipe import known_keys
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_shipped_files_and_runs_the_demo(installed, tmp_path):
     for folder in ("dstrain/recipes", "dstrain/study_files", "ds_configs", "slurm"):
         assert set(os.listdir(installed / "dstrain" / Path(folder).name)) == set(

@@ -54,6 +54,7 @@ def with_rank_1(folder, code):
 
 
 @pytest.mark.parametrize("config", ["zero0_fp32", "zero3_fp32"])
+@pytest.mark.slow
 def test_a_rank_that_hangs_is_named_and_ends_the_job(data, tmp_path, config):
     hanging = with_rank_1(tmp_path, "time.sleep(999 * (len(calls) > 3))")
     arguments = train_arguments(data, tmp_path / "run", ENDLESS, "--ds-config", config)
@@ -61,6 +62,7 @@ def test_a_rank_that_hangs_is_named_and_ends_the_job(data, tmp_path, config):
     assert done.returncode == 1 and "Rank 1 (on " in done.stderr and "Rank 0 (" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_frozen_first_rank_is_named(data, tmp_path):
     command = [*DSTRAIN, *train_arguments(data, tmp_path, ENDLESS, "--nproc", "2")]
     environment = os.environ | {"DSTRAIN_STALL_SECONDS": "5"}
@@ -83,6 +85,7 @@ def test_who_is_suspected():
     assert suspects(before, [waiting[0]._replace(notes=6), *waiting[1:]]) is None
 
 
+@pytest.mark.slow
 def test_a_straggler_shows_in_the_metrics(data, tmp_path):
     run, settings = tmp_path / "run", {"log.every_steps": 3}
     arguments = train_arguments(data, run, settings, "--nproc", "2", "--ds-config", "zero2_fp32")
@@ -92,6 +95,7 @@ def test_a_straggler_shows_in_the_metrics(data, tmp_path):
     assert len(metrics(run, "rank_data_wait_seconds")[-1]) == 2
 
 
+@pytest.mark.slow
 def test_a_warning_during_start_up_is_kept_and_lets_one_step_through(data, tmp_path):
     command = [*DSTRAIN, *train_arguments(data, tmp_path, ENDLESS, "--nproc", "2")]
     with subprocess.Popen(command) as parent:
@@ -177,6 +181,7 @@ def test_a_dry_run_prints_a_script_in_which_text_stays_text(data, tmp_path, capf
     assert sorted(os.listdir(tmp_path)) == [out.name, "site.yaml"]
 
 
+@pytest.mark.slow
 def test_a_job_trains_the_recipe_as_it_was_when_submitted(data, tmp_path):
     recipe = tmp_path / "mine.yaml"
     recipe.write_text(json.dumps(TINY | {"extends": "translate-tiny"}))
@@ -204,6 +209,7 @@ def test_mistakes_are_refused_before_a_job_is_queued(data, trained, tmp_path, ca
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_doctor_measures_and_says_what_to_change(data, tmp_path):
     report = dstrain.doctor(data=data, out=tmp_path / "a" / "run", nproc=2)
     assert not report["problems"] and not os.listdir(tmp_path)

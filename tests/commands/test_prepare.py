@@ -234,6 +234,7 @@ def test_a_later_format_asks_for_an_upgrade(data, tmp_path):
         dstrain.show(manifest.parent)
 
 
+@pytest.mark.slow
 def test_the_commands_in_an_odd_folder(tmp_path, pairs):
     folder = tmp_path / """a b #1 ?x {1..2} 'q' "q" $x 语料"""
     folder.mkdir()

@@ -16,6 +16,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("name", shipped_names("recipes", ".yaml"))
+@pytest.mark.slow
 def test_every_shipped_recipe_trains(data, tmp_path, name):
     assert (
         train_tiny(data, tmp_path, {"train.max_steps": 2}, name, ds_config="zero0_fp32")["dev_loss"]
@@ -207,6 +208,7 @@ def test_configs_that_cannot_train_rightly_are_refused(
 
 
 @pytest.mark.parametrize("stage", [1, 3])
+@pytest.mark.slow
 def test_a_file_written_for_another_trainer_trains_the_same_model(
     data, tmp_path, monkeypatch, stage
 ):

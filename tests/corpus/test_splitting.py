@@ -89,6 +89,7 @@ def test_composing_keeps_full_width_forms():
     assert composed(unicodedata.normalize("NFD", "ＡガｶÉ")) == "ＡガｶÉ"
 
 
+@pytest.mark.slow
 def test_a_line_is_translated_by_its_sentences_unless_whole(trained, text, tmp_path):
     translator = dstrain.Translator.load(trained)
     sources = [source for source, _ in read_pairs(text / "test")][:4]

@@ -130,6 +130,7 @@ def test_a_100000_character_line_gives_one_whole_line(translator, text):
     ]
 
 
+@pytest.mark.slow
 def test_a_copied_model_translates_messy_input_without_deepspeed_or_mlflow(
     trained, translator, tmp_path
 ):

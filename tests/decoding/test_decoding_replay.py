@@ -24,7 +24,6 @@ from dstrain.runtime.ranks import Ranks
 from dstrain.runtime.replay import Replay
 from dstrain.training.validation import Validator
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # Recipes of an ensemble, and how to search with it.
 SEARCHES = {
     "greedy": (["translate-tiny"], lambda *batch, on: beam_search(*batch, 1, workspace=on)),
@@ -44,7 +43,7 @@ SEARCHES = {
 }
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def recording(request):
     """A device, and the context in which it records."""
     return torch.device(request.param), taped if request.param == "cpu" else nullcontext
@@ -208,7 +207,7 @@ def test_a_step_that_cannot_be_captured_runs_eagerly(data, recording, monkeypatc
     assert "runs eagerly, as capture fails" in message
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_changes_few_translations(trained, text, recordings, precision):
     sources = [source for source, _ in read_pairs(text / "test")]

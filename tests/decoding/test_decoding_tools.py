@@ -95,6 +95,7 @@ def test_the_last_checkpoints_can_be_averaged_too(data, tmp_path):
     assert distance(load_file(tmp_path / "one" / "model.safetensors"), best_weights(run)) == 0
 
 
+@pytest.mark.slow
 def test_models_that_do_not_match_are_refused(
     data, trained, weak, other_vocabulary, tmp_path, capfd
 ):
@@ -124,6 +125,7 @@ def test_an_ensemble_averages_probabilities(trained, weak, sources):
 
 
 @pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 1.0), (4, 0.0), (4, 1.5)])
+@pytest.mark.slow
 def test_a_decoded_sentence_scores_the_same_when_given(trained, weak, sources, beam, penalty):
     for run in (weak, [trained, weak]):
         translator = dstrain.Translator.load(run)
@@ -180,6 +182,7 @@ def distilled(data, trained, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_distil_replaces_training_targets_only(data, trained, distilled):
     sources, targets = zip(*dstrain.show(distilled), strict=True)
     assert list(sources) == [source for source, _ in dstrain.show(data)]
@@ -189,6 +192,7 @@ def test_distil_replaces_training_targets_only(data, trained, distilled):
     assert (distilled / "vocab.model").read_bytes() == (data / "vocab.model").read_bytes()
 
 
+@pytest.mark.slow
 def test_distil_resumes_on_other_ranks(data, trained, distilled, tmp_path, monkeypatch, capfd):
     translate = Distillation._translate
     monkeypatch.setattr(Distillation, "_translate", lambda self, at: translate(self, [0][at]))
@@ -206,6 +210,7 @@ def test_distil_resumes_on_other_ranks(data, trained, distilled, tmp_path, monke
     assert "stay as they are" in refusal(capfd, *common, "--out", tmp_path / "x", "--split", "dev")
 
 
+@pytest.mark.slow
 def test_back_translation_keeps_the_real_text_as_the_target(data, text, other_vocabulary, tmp_path):
     dstrain.prepare(out=tmp_path / "mono", mono={"ja": text / "mono.ja"}, vocab=data)
     for corpus, split in ((data, "mono.ja"), (tmp_path / "mono", None)):

@@ -102,6 +102,7 @@ def check_triton_against_dense(lengths, kind, width, dtype):
     check_against_dense(lengths, kind, width, dtype)
 
 
+@pytest.mark.slow
 def test_tritons_kernel_equals_dense_attention_with_dropout_too():
     # Triton must be told to interpret before it is first imported.
     subprocess.run(
@@ -113,6 +114,7 @@ def test_tritons_kernel_equals_dense_attention_with_dropout_too():
     ("capability", "dtype", "width", "kind", "rate"),
     [(80, torch.float16, 48, "causal", 0.1), (90, torch.bfloat16, 64, "cross", None)],
 )
+@pytest.mark.slow
 def test_tritons_kernels_compile(monkeypatch, tmp_path, capability, dtype, width, kind, rate):
     import triton
     from triton.backends.compiler import GPUTarget

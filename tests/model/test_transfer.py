@@ -66,6 +66,7 @@ def expected_origin(name):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("vocabulary", ["data", "separate"])
+@pytest.mark.slow
 def test_each_tensor_is_copied_from_its_side_and_cross_attention_is_fresh(
     request, tmp_path, capfd, family, vocabulary
 ):

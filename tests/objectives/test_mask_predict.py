@@ -146,6 +146,7 @@ def test_unequal_micro_batches_give_the_gradient_of_the_whole(data, recipe, corr
     exactly(gradient(objective, split), gradient(objective, [collate(objective, rows)]))
 
 
+@pytest.mark.slow
 def test_the_equations_through_deepspeed_on_two_ranks(data, tmp_path):
     # Eight rows in micro-batches of unequal counts. With a huge eps, Adam's first step is SGD's.
     common = {

@@ -49,6 +49,7 @@ def alone(data, tmp_path_factory):
 
 
 @pytest.mark.parametrize("launcher", ["nproc", "deepspeed", "torchrun"])
+@pytest.mark.slow
 def test_each_launcher_trains_the_same_model_and_builds_no_op(data, alone, tmp_path, launcher):
     out = tmp_path / "run #1 {a}"
     arguments = train_arguments(data, out, SETTINGS, *FP32)
@@ -105,6 +106,7 @@ def two_running_ranks(data, out):
             parent.kill()
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job(data, tmp_path):
     with two_running_ranks(data, tmp_path) as (parent, ranks):
         ranks[1].kill()
@@ -112,6 +114,7 @@ def test_a_killed_rank_ends_the_job(data, tmp_path):
         assert parent.returncode == 1 and not (tmp_path / "summary.json").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_parent_leaves_no_rank(data, tmp_path):
     with two_running_ranks(data, tmp_path) as (parent, _):
         assert (
@@ -121,6 +124,7 @@ def test_a_killed_parent_leaves_no_rank(data, tmp_path):
         parent.kill()
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_saves_and_stops_all(data, tmp_path):
     with two_running_ranks(data, tmp_path) as (parent, ranks):
         ranks[1].terminate()
@@ -128,6 +132,7 @@ def test_a_signal_to_one_rank_saves_and_stops_all(data, tmp_path):
     assert len(list(tmp_path.glob("checkpoints/step-*/rank-*.safetensors"))) == 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_raises_ends_the_job(data, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
@@ -143,12 +148,14 @@ def test_a_rank_that_raises_ends_the_job(data, tmp_path):
     assert done.returncode == 1 and "ZeroDivisionError" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_mistake_on_several_ranks_is_one_message(tmp_path):
     done = run_cli(*train_arguments(tmp_path / "absent", tmp_path / "run", {}, "--nproc", "2"))
     assert done.returncode == 2
     assert len(done.stderr.splitlines()) == 1 and "not a prepared corpus" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_bad_block_on_one_rank_is_one_message(data, tmp_path):
     shard = shutil.copytree(data, tmp_path / "data") / "train-00000.tar"
     corpus = PreparedCorpus(data)
@@ -163,6 +170,7 @@ def test_a_bad_block_on_one_rank_is_one_message(data, tmp_path):
     assert done.stderr.count("train-00000.tar is truncated or altered") == 1
 
 
+@pytest.mark.slow
 def test_a_data_error_on_one_rank_saves_on_all(data, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
@@ -194,6 +202,7 @@ def test_nccl_is_not_started_on_a_shared_gpu():
     assert backends == ["nccl", "gloo", "gloo"]
 
 
+@pytest.mark.slow
 def test_fewer_ranks_than_asked_for_are_refused(data, tmp_path):
     job = {
         "RANK": "0",

@@ -121,6 +121,7 @@ def test_the_page_works_offline_and_runs_nothing(reported, browser, tmp_path):
     assert "model.width" in settings and "model.heads" not in settings
 
 
+@pytest.mark.slow
 def test_a_study_of_seeds_in_the_real_mlflow_ui(text, browser, tmp_path, monkeypatch):
     file = study_file(
         tmp_path, "in the UI", stages={"base": stage({"train.max_steps": 30})}, seeds=[1, 2]

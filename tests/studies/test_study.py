@@ -31,6 +31,8 @@ STAGES = {
     "huge": stage(needs="99 gpus"),
 }
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def finished(text, tmp_path_factory):

@@ -90,6 +90,7 @@ def test_training_outlives_a_dead_server_and_sends_later(data, tmp_path, monkeyp
     assert only_run(state)[1] == metrics(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_real_server_gets_the_run(data, tmp_path, monkeypatch):
     with mlflow_server(tmp_path) as address:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)

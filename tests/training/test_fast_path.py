@@ -77,6 +77,7 @@ def test_the_tape_refuses_what_a_graph_would(read):
         ("mask-predict-tiny", "zero0_fp32", True, 6),
     ],
 )
+@pytest.mark.slow
 def test_compiled_layers_train_as_eager_ones_and_compile_once(
     data, tmp_path, monkeypatch, tracing, recipe, config, checkpointing, graphs
 ):
@@ -153,6 +154,7 @@ def test_one_ranks_failure_puts_all_on_the_plain_path(data, monkeypatch):
     assert path == fast_path.StepPath("grouped", fallback="rank 1 has no compiler")
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_layers_run_eagerly(data, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))

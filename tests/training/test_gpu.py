@@ -1,4 +1,4 @@
-"""Training on a real GPU: pytest -n0 tests/test_gpu.py"""
+"""Training on a real GPU: pytest -n0 -m gpu"""
 
 import json
 
@@ -23,7 +23,7 @@ from dstrain.evaluation.scores import corpus_bleu
 from dstrain.objectives.base import Row
 from dstrain.runtime.devices import choose_device
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 # Without a kink or a tiny divisor, rounding stays small.
 SMOOTH = {"model.activation": "gelu", "optimizer.eps": 1e-4, "train.max_steps": 12}
 EAGER = SMOOTH | {"train.compile": False}

@@ -173,6 +173,7 @@ def test_engine_equals_a_plain_torch_loop(data, references, method):
 
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("method", OPTIMIZERS)
+@pytest.mark.slow
 def test_each_stage_on_one_rank_row_by_row(data, references, tmp_path, method, config):
     result = train_tiny(**job(data, tmp_path, method, config, ROW_BY_ROW))
     assert result["zero_stage"] == int(config[4])
@@ -190,6 +191,7 @@ def test_activation_checkpointing_changes_nothing(data, tmp_path, config):
 @pytest.mark.parametrize(
     ("count", "method", "config"), [(count, *case) for count in LAYOUTS for case in LAYOUTS[count]]
 )
+@pytest.mark.slow
 def test_several_ranks_equal_one(references, on_ranks, count, method, config):
     run = on_ranks[count] / f"{method}-{config}"
     assert summary(run)["world_size"] == count
@@ -200,6 +202,7 @@ def test_several_ranks_equal_one(references, on_ranks, count, method, config):
 @pytest.mark.parametrize(
     ("count", "method"), [(count, method) for count in REPLAYED for method, _ in REPLAYED[count]]
 )
+@pytest.mark.slow
 def test_replayed_steps_on_several_ranks_equal_eager_ones(references, on_ranks, count, method):
     run = on_ranks[count] / f"replayed-{method}"
     assert json.loads((run / "run.json").read_text())["engine"]["replayed"]
@@ -207,6 +210,7 @@ def test_replayed_steps_on_several_ranks_equal_eager_ones(references, on_ranks, 
 
 
 @pytest.mark.parametrize("config", ["zero0_fp32", "zero0_bf16", "zero1_bf16"])
+@pytest.mark.slow
 def test_replayed_steps_with_dropout_are_exact_and_resume(data, tmp_path, config):
     extra = ROW_BY_ROW | {"model.dropout": 0.1, "model.attention_dropout": True}
     train_tiny(**job(data, tmp_path / "eager", "muon", config, extra))
@@ -220,11 +224,13 @@ def test_replayed_steps_with_dropout_are_exact_and_resume(data, tmp_path, config
 
 
 @pytest.mark.parametrize("method", IN_PIECES)
+@pytest.mark.slow
 def test_stage_3_with_buckets_smaller_than_the_model(references, on_ranks, method):
     assert_same_run(on_ranks[2] / f"small-{method}", references / method, ROUNDING)
 
 
 @pytest.mark.parametrize("method", [method for method, _ in RESUMED])
+@pytest.mark.slow
 def test_one_rank_resumes_on_two(references, on_ranks, method):
     assert_same_run(on_ranks[2] / f"resumed-{method}", references / method, ROUNDING)
 
@@ -237,6 +243,7 @@ def test_one_rank_resumes_on_two(references, on_ranks, method):
         (3, "zero3_fp32", "zero0_fp32"),
     ],
 )
+@pytest.mark.slow
 def test_several_ranks_resume_on_one(data, references, on_ranks, tmp_path, count, saved, resumed):
     run = cut_back_to_step_3(on_ranks[count] / f"muon-{saved}", tmp_path / "run")
     train_tiny(**job(data, run, "muon", resumed))
@@ -254,6 +261,7 @@ def test_several_ranks_resume_on_one(data, references, on_ranks, tmp_path, count
         "zero3_offload_bf16",
     ],
 )
+@pytest.mark.slow
 def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, config):
     train_tiny(**job(data, tmp_path / "whole", "muon", config, ROW_BY_ROW))
     assert metrics(tmp_path / "whole") == pytest.approx(metrics(references / "muon"), abs=0.02)
@@ -266,6 +274,7 @@ def test_bf16_follows_fp32_and_resumes_exactly(data, references, tmp_path, confi
 
 
 @pytest.mark.parametrize("config", ["zero0_bf16", "zero1_bf16", "zero3_bf16"])
+@pytest.mark.slow
 def test_mask_predict_in_bf16_follows_fp32(data, references, tmp_path, config):
     train_tiny(**job(data, tmp_path, "left-to-right", config))
     assert metrics(tmp_path) == pytest.approx(metrics(references / "left-to-right"), abs=0.05)
@@ -291,6 +300,7 @@ def test_the_default_on_hardware_with_bf16_follows_fp32(data, references, tmp_pa
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
+@pytest.mark.slow
 def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypatch, stage):
     # Any CPU can emulate fp16; only the check is overridden.
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)

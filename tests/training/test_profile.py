@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 from support import assert_same_run, run_cli, train_arguments, train_tiny
 
@@ -18,6 +19,7 @@ def test_zero3_has_its_own_linear_only_while_it_trains(data, tmp_path):
     assert used and plain not in used and torch.nn.functional.linear is plain
 
 
+@pytest.mark.slow
 def test_profile_writes_a_trace_and_changes_nothing(data, tmp_path):
     settings, run = {"train.max_steps": 10}, tmp_path / "profiled"
     done = run_cli(*train_arguments(data, run, settings, "--profile"))

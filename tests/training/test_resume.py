@@ -71,6 +71,7 @@ def test_a_resumed_run_equals_an_unbroken_one(data, unbroken, tmp_path_factory, 
     assert_same_ending(out, unbroken)
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_save_and_sigterm(data, tmp_path):
     settings = RUN | {"train.max_steps": 60, "checkpoint.every_steps": 1}
     train_tiny(data, tmp_path / "whole", settings)
@@ -207,6 +208,7 @@ def poison(monkeypatch, is_bad_call):
         for kind in ("fp32", "bf16")
     ],
 )
+@pytest.mark.slow
 def test_a_non_finite_step_is_skipped_and_counted(data, tmp_path, monkeypatch, config):
     poison(monkeypatch, lambda call: call == 3)
     result = train_tiny(data, tmp_path, {"optimizer.clip_norm": 0}, ds_config=config)
@@ -291,6 +293,7 @@ def test_minutes_add_up_across_resumes_and_drive_the_decay(data, tmp_path):
     assert (tmp_path / "model" / "model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_only_harms_keeps_the_starting_model(data, trained, tmp_path):
     ruinous = {"model.width": 64, "model.feed_forward_width": 128, "optimizer.lr": 1.0}
     train_until_crash(data, tmp_path, ruinous, 2, init=trained)
