@@ -1,5 +1,7 @@
 """An objective as a user would write it, outside the package."""
 
+import torch
+
 from dstrain.config.objectives import TranslationSettings
 from dstrain.objectives.translation import Translation
 
@@ -18,3 +20,9 @@ class SmallStates(Translation):
 
     def metrics(self, sums):
         return super().metrics(sums) | {"state_size": sums["size"] / sums["labels"]}
+
+
+class WithHead(Translation):
+    def __init__(self, model, settings):
+        super().__init__(model, settings)
+        self.head = torch.nn.Linear(model.settings.width, 1)

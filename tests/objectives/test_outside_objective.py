@@ -46,6 +46,7 @@ def test_it_trains_resumes_and_reports_and_its_model_imports_nothing(data, tmp_p
     [
         ({"objective.name": "nowhere:Nothing"}, "No module named 'nowhere'"),
         ({"objective.name": "json:loads"}, "is no objective"),
+        ({"objective.name": "outside_objective:WithHead"}, "parameters of its own"),
         ({"objective.name": "mask_predict"}, "mask-predict"),
         (OUTSIDE | {"objective.penalti": 1}, "Unknown key objective.penalti"),
         (OUTSIDE | {"objective.penalty": "much"}, "objective.penalty='much' is not valid"),
