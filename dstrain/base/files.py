@@ -143,15 +143,22 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
         staging.write_text(json.dumps(content, indent=indent) + "\n")
 
 
-def parse_versioned(text: bytes, name: str, newest_format: int) -> dict[str, Any]:
-    """A JSON object that dstrain wrote, refused if it is damaged or from a later release."""
+@contextmanager
+def refusing_damage(name: str | Path) -> Iterator[None]:
+    """Around the parsing of a file that dstrain wrote."""
     try:
-        content: dict[str, Any] = json.loads(text)
-        is_later = content["format"] > newest_format
+        yield
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedError(
             f"{name} is damaged, or dstrain did not write it. Restore it."
         ) from error
+
+
+def parse_versioned(text: bytes, name: str, newest_format: int) -> dict[str, Any]:
+    """A JSON object that dstrain wrote, refused if it is damaged or from a later release."""
+    with refusing_damage(name):
+        content: dict[str, Any] = json.loads(text)
+        is_later = content["format"] > newest_format
     if is_later:
         raise UserError(
             f"{name} has format {content['format']}; this dstrain reads up to {newest_format}. "
