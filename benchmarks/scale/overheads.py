@@ -14,6 +14,7 @@ import psutil
 from benchmarks.common import DSTRAIN
 from dstrain.config.schema import CheckpointSettings
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import Summary, UsageRecord
 from dstrain.tracking.client import Client
 from dstrain.tracking.mirror import INTERVAL_SECONDS
 from dstrain.tracking.sender import Sender
@@ -23,7 +24,7 @@ def sending_seconds(run: RunFolder, work: Path, lines_each: int) -> float:
     """The processor time of one of the mirror's rounds, each with that many new lines."""
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{work.absolute()}/rounds.db"
     client, sender = Client(), Sender(run)
-    run.remove("summary")
+    Summary.remove(run.path)
     sender.send(client)
     line = next(line for line in reversed(run.read_metrics()[0]) if "loss" in line)
     start = time.process_time()
@@ -54,7 +55,7 @@ def main() -> None:
                 time.sleep(20 * options.minutes)
             getattr(job, ending)()
         outside += time.perf_counter() - start
-    summary, recorded = run.read("summary"), 3600 * run.read("usage")["hours"]
+    summary, recorded = run.result(), 3600 * UsageRecord.read(run.path).hours
     print(f"Over three starts: {recorded:.1f} s recorded, {outside:.1f} s by an outside clock")
     print(f"In the summary: {3600 * summary['hours']:.1f} s")
     # The last checkpoint, which is waited for whole, and the stall of the one before.

@@ -17,6 +17,7 @@ import dstrain
 from benchmarks.common import corpus_parser, hardware, prepare_for_speed, untrained_model
 from dstrain.config.recipe import parse_overrides
 from dstrain.evaluation.scores import corpus_bleu
+from dstrain.runs.records import Provenance
 
 PIECES, BEAM, BATCH, LENGTH, SENTENCES = 16000, 5, 32, 25, 192
 
@@ -62,7 +63,7 @@ def main() -> None:
     for recipe, words in (("imamura-transformer", []), ("translate-base", options.settings)):
         # CTranslate2 would store equal matrices, such as zeros, only once.
         untrained_model(recipe, data, parse_overrides([*words, "model.init=xavier"])).save(
-            work / recipe, {}
+            work / recipe, Provenance()
         )
         exported = dstrain.export(work / recipe, out=work / f"{recipe}-int8", precision="int8")
         rates.append(max(translate(exported, sources[:SENTENCES], **search)[1] for _ in range(2)))

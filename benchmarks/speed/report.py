@@ -10,7 +10,7 @@ import uuid
 from pathlib import Path
 
 from benchmarks.common import DSTRAIN, watch
-from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import RunRecord
 
 
 def main() -> None:
@@ -23,11 +23,12 @@ def main() -> None:
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{options.work.absolute()}/mlflow.db"
     weights = shutil.ignore_patterns("model", "checkpoints", "snapshots", "mlflow.json")
     for number in range(options.runs):
-        copy = RunFolder(shutil.copytree(options.run, options.work / str(number), ignore=weights))
-        record = copy.read("run") | {"id": uuid.uuid4().hex}
-        record["recipe"]["seed"] = number
-        record["recipe"]["tracking"]["mlflow"] = not options.untracked
-        copy.write("run", record)
+        copy = shutil.copytree(options.run, options.work / str(number), ignore=weights)
+        record = RunRecord.read(copy)
+        record.id = record.mlflow_id = uuid.uuid4().hex
+        record.recipe["seed"] = number
+        record.recipe["tracking"]["mlflow"] = not options.untracked
+        record.write(copy)
     for state in ("First report", "Second report"):
         print("{}: {:.1f} s, {:.2f} GB".format(state, *watch([*DSTRAIN, "report", options.work])))
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
-from dstrain.config.schema import Recipe
 from dstrain.model.stored import (
     WEIGHTS_NAME,
     StoredModel,
@@ -15,6 +13,7 @@ from dstrain.model.stored import (
     refuse_differences,
 )
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import Provenance, RunRecord
 from dstrain.runtime.ranks import Ranks
 from dstrain.training.checkpoints.files import Checkpoint, list_checkpoints
 from dstrain.training.checkpoints.snapshots import Snapshots, average_into
@@ -34,7 +33,7 @@ def average(
         raise UserError("Give one run with --best N or --last N, or several models with neither.")
     configs = [StoredModel.load(folder).config for folder in folders]
     refuse_differences(paths, configs, "be averaged", of_shape=True)
-    parts: Mapping[Any, Path | Checkpoint]
+    parts: Mapping[str, Path | Checkpoint]
     if counts:
         parts = _of_run(RunFolder(folders[0].parent), *counts.popitem())
     else:
@@ -49,18 +48,17 @@ def average(
             )
     model = StoredModel.load(folders[0])
     average_into(model.transformer, parts.values())
-    usage = {run: figures for history in histories for run, figures in history.items()}
-    provenance = (read_provenance(folders[0]) or {}) | {"scores": {}, "usage": usage}
+    provenance = read_provenance(folders[0]) or Provenance()
+    provenance.scores, provenance.usage, provenance.averaged = {}, lineage(*folders), list(parts)
     out.parent.mkdir(parents=True, exist_ok=True)
-    model.save(out, provenance | {"averaged": list(parts)})
+    model.save(out, provenance)
     return list(parts)
 
 
 def _of_run(run: RunFolder, choice: str, count: int) -> dict[str, Path | Checkpoint]:
-    record = run.read("run")
-    if record is None:
+    if not (record := RunRecord.read(run.path)):
         raise UserError(f"--{choice} needs a run folder, and this is a model without its run.")
-    recipe = Recipe.model_validate(record["recipe"])
+    recipe = record.settings
     found = Snapshots(run, recipe).ranked(choice)
     if choice == "last":
         checkpoints = {int(path.name[5:]): path for path in list_checkpoints(run.checkpoints)}

@@ -11,23 +11,15 @@ from typing import Any
 import numpy as np
 
 from dstrain.base.errors import UserError, nearest_name_hint
-from dstrain.base.files import (
-    Paths,
-    as_list,
-    digest,
-    lock,
-    read_versioned,
-    remove,
-    staged,
-    write_json,
-)
+from dstrain.base.files import Paths, as_list, digest, lock, remove, staged
 from dstrain.base.messages import log
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.translator import Translator
 from dstrain.evaluation.scores import Scorer
 from dstrain.model.stored import find_model_folder, read_provenance, weights_checksum
-from dstrain.runs.folder import FORMAT, SCORES_NAME, RunFolder
+from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import EvaluationRecord, Provenance, RunRecord
 from dstrain.runtime.devices import device_name, keep_freed_memory
 from dstrain.tracking.address import jobs_write_to_mlflow
 from dstrain.tracking.mirror import Mirror
@@ -64,11 +56,12 @@ def evaluate(
     scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
 
     folders = [find_model_folder(Path(path)) for path in paths]
-    is_in_run = folders[0].name == "model" and RunFolder(folders[0].parent).read("run")
+    is_in_run = folders[0].name == "model" and RunRecord.read(folders[0].parent)
     home = RunFolder(folders[0].parent if is_in_run else folders[0])
-    record: dict[str, Any] = {
+    # All that decides the scores, whose digest names the folder.
+    basis: dict[str, Any] = {
         "model": {
-            "step": (read_provenance(folders[0]) or {}).get("step"),
+            "step": (read_provenance(folders[0]) or Provenance()).step,
             "weights": [weights_checksum(folder) for folder in folders],
             "reranker": rerank and weights_checksum(find_model_folder(Path(rerank))),
         },
@@ -76,32 +69,33 @@ def evaluate(
         "scoring": asdict(scorer),
         "test_sets": {each: digest(pairs[each]) for each in splits},
     }
-    folder = home.evaluations / (name or digest(record))
+    folder = home.evaluations / (name or digest(basis))
     _refuse_foreign(folder)
     home.evaluations.mkdir(exist_ok=True)
     keep_freed_memory()
     with lock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
-        record["splits"] = {
+        scores: dict[str, Any] = {
             each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)
             | {"also_in_train": corpus.overlap(each)}
             for each in splits
         }
-        record |= {"data": corpus.location, "device": device_name(translator.device)}
-        record |= {"format": FORMAT, "sends_text": send_text, "time": time.time()}
-        write_json(staging / SCORES_NAME, record)
+        where = {"data": corpus.location, "device": device_name(translator.device)}
+        record = EvaluationRecord(
+            **basis | where, splits=scores, sends_text=send_text, time=time.time()
+        )
+        record.write(staging)
         remove(folder)
     log.info("The translations and scores are in %s.", folder)
     if is_in_run and home.is_tracked() and jobs_write_to_mlflow():
         Mirror(Sender(home).send).close()
-    return record
+    return record.as_dict()
 
 
 def _refuse_foreign(folder: Path) -> None:
     """An evaluation replaces the whole of an earlier one's folder."""
-    scores = folder / SCORES_NAME
-    splits = read_versioned(scores, FORMAT).get("splits", []) if scores.exists() else []
-    ours = {SCORES_NAME, *(f"{split}.{kind}" for split in splits for kind in _KINDS_OF_FILE)}
+    splits = earlier.splits if (earlier := EvaluationRecord.read(folder)) else {}
+    ours = {EvaluationRecord.file_name, *(f"{x}.{kind}" for x in splits for kind in _KINDS_OF_FILE)}
     if folder.exists() and (foreign := set(os.listdir(folder)) - ours):
         raise UserError(
             f"{folder} holds {min(foreign)}, which dstrain did not write. Move it, or give "

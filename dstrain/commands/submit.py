@@ -17,6 +17,7 @@ from dstrain.config.recipe import as_yaml
 from dstrain.config.shipped import shipped_names
 from dstrain.data.storage import is_url, without_secrets
 from dstrain.runs.folder import SUBMITTED_NAME, RunFolder
+from dstrain.runs.records import Submitted
 from dstrain.training.request import Request
 
 
@@ -56,13 +57,13 @@ def submit_training(
         return {"script": submission.as_shell()}
     if is_finished:
         log.info("%s has already finished. Raise a limit to train it further.", run.path)
-        return run.read("summary") or {}
+        return run.result()
     submission.check()
     with run.claimed():
-        if (earlier := (run.read("slurm") or {}).get("job")) in queued_jobs():
-            raise UserError(f"Job {earlier} is queued for {run.path}. Wait for it, or cancel it.")
+        if (last := Submitted.read(run.path)) and last.job in queued_jobs():
+            raise UserError(f"Job {last.job} is queued for {run.path}. Wait for it, or cancel it.")
         # Held until the folder is free, or the job could find it locked by this command.
         job = submission.submit(is_held=True)
-        run.write("slurm", {"job": job})
+        Submitted(job=job).write(run.path)
     Submission.release([job])
     return {"job": job, "log": str(output)}

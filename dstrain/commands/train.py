@@ -68,7 +68,7 @@ def train(
             if isinstance(recipe, Mapping):
                 (name := Path(folder, "recipe.yaml")).write_text(as_yaml(settings), "utf-8")
             run_ranks(command_line("train", [name], flags, overrides), nproc or 1, started_at)
-        return RunFolder(out).read("summary") or {}
+        return RunFolder(out).result()
     with as_rank() as (ranks, signals):
         from dstrain.training.assembly import run_training
         from dstrain.training.request import Request

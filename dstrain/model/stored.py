@@ -12,13 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from dstrain.base.errors import UserError
-from dstrain.base.files import checksum, read_versioned, staged, write_json
+from dstrain.base.files import checksum, read_versioned, refusing_damage, staged, write_json
 from dstrain.config.objectives import BUILT_IN
 from dstrain.config.schema import ModelSettings
 from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.tokenizer import Tokenizer
 from dstrain.model.transformer import Transformer
+from dstrain.runs.records import Provenance
 
 FORMAT = 1
 CONFIG_NAME, WEIGHTS_NAME = "config.json", "model.safetensors"
@@ -58,7 +59,7 @@ class StoredModel:
     transformer: Transformer
     vocabularies: dict[str, Tokenizer]
 
-    def save(self, folder: Path, provenance: dict[str, Any]) -> None:
+    def save(self, folder: Path, provenance: Provenance) -> None:
         """Create `folder`, or replace its weights; either is atomic."""
         if not folder.exists():
             with staged(folder) as staging:
@@ -71,10 +72,10 @@ class StoredModel:
             return
         self.save_weights(folder / WEIGHTS_NAME, provenance)
 
-    def save_weights(self, path: Path, provenance: dict[str, Any]) -> None:
+    def save_weights(self, path: Path, provenance: Provenance) -> None:
         tensors = {name: tensor.cpu() for name, tensor in self.transformer.state_dict().items()}
         with staged(path) as staging:
-            save_tensors(tensors, staging, {"provenance": json.dumps(provenance)})
+            save_tensors(tensors, staging, {"provenance": json.dumps(provenance.as_dict())})
 
     @staticmethod
     def load(path: str | Path) -> "StoredModel":
@@ -137,15 +138,12 @@ def weights_checksum(folder: Path) -> str:
     return f"{checksum(folder / WEIGHTS_NAME):08x}"
 
 
-def read_provenance(path: Path) -> dict[str, Any] | None:
-    """The step and scores that `save` was given, or None if no whole model is there.
-
-    `path` is a model folder or a file of weights.
-    """
+def read_provenance(path: Path) -> Provenance | None:
+    """Of a model folder or a file of weights, or None if no whole model is there."""
+    path = path / WEIGHTS_NAME if path.is_dir() else path
     try:
-        with safe_open(path / WEIGHTS_NAME if path.is_dir() else path, "pt") as weights:
-            provenance: dict[str, Any] = json.loads(weights.metadata()["provenance"])
-            return provenance
+        with safe_open(path, "pt") as weights, refusing_damage(path):
+            return Provenance.model_validate_json(weights.metadata()["provenance"])
     except (FileNotFoundError, SafetensorError):
         return None
 

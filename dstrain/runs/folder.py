@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from dstrain.base.errors import UserError
 from dstrain.base.files import (
@@ -15,14 +15,20 @@ from dstrain.base.files import (
     exclusive,
     is_copy,
     place_of,
-    read_versioned,
+    refusing_damage,
     staged,
     staging_path,
-    write_json,
+)
+from dstrain.runs.records import (
+    EvaluationRecord,
+    RunRecord,
+    Status,
+    Submitted,
+    Summary,
+    Unsupported,
+    UsageRecord,
 )
 
-FORMAT = 1
-SCORES_NAME = "scores.json"
 # A run that has written nothing for this long was killed; a validation may take minutes.
 _SILENT_SECONDS = 1800
 # NFS may go on saying for a minute that a new file does not exist.
@@ -30,9 +36,42 @@ _SHARING_SECONDS = 70
 SUBMITTED_NAME = "submitted"
 
 
-class RunFolder:
+class OutputFolder:
+    """A folder that its record marks as dstrain's, and that one job at a time writes to."""
+
+    kind: ClassVar[str]
+    record_name: ClassVar[str]
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
+        self.record_file = self.path / self.record_name
+
+    def _written_before_record(self) -> set[str]:
+        return {LOCK_NAME, staging_path(self.record_file).name}
+
+    def refuse_foreign(self) -> None:
+        if self.record_file.exists() or not self.path.exists():
+            return
+        for name in sorted(set(os.listdir(self.path)) - self._written_before_record()):
+            # A job's log may be redirected into its folder before the job starts.
+            if not name.endswith((".log", ".out", ".err")):
+                raise UserError(
+                    f"{self.path} is not a {self.kind} folder, and holds {name}. "
+                    "Give --out a new folder."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.refuse_foreign()
+        with exclusive(self.path):
+            yield
+
+
+class RunFolder(OutputFolder):
+    kind, record_name = "run", RunRecord.file_name
+
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path)
         self.model = self.path / "model"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
@@ -40,78 +79,46 @@ class RunFolder:
         self.profile = self.path / "profile"
         self.metrics_file = self.path / "metrics.jsonl"
 
-    def _file(self, name: str) -> Path:
-        return self.path / f"{name}.json"
+    def _written_before_record(self) -> set[str]:
+        # Reading these refuses another's files of the name.
+        markers = {kind.file_name for kind in (Submitted, Unsupported) if kind.read(self.path)}
+        return super()._written_before_record() | markers | {SUBMITTED_NAME}
 
-    def read(self, name: str) -> dict[str, Any] | None:
-        """One of the JSON files, such as `run`, `usage` or `summary`, if it exists."""
-        path = self._file(name)
-        return read_versioned(path, FORMAT) if path.exists() else None
+    def result(self) -> dict[str, Any]:
+        """The summary, as `dstrain.train` returns it."""
+        return summary.as_dict() if (summary := Summary.read(self.path)) else {}
 
-    def write(self, name: str, content: dict[str, Any]) -> None:
-        write_json(self._file(name), {"format": FORMAT} | content)
+    def begin(self, record: RunRecord) -> None:
+        """Write an attempt's record. A copy that trains on parts from its original in MLflow."""
+        earlier, record.mlflow_id = RunRecord.read(self.path), record.id
+        if earlier and earlier.id == record.id:
+            record.mlflow_id = uuid.uuid4().hex if self.is_copy(earlier) else earlier.id_in_mlflow
+        record.place = place_of(self.path)
+        record.write(self.path)
 
-    def remove(self, name: str) -> None:
-        self._file(name).unlink(missing_ok=True)
-
-    def begin(self, record: dict[str, Any]) -> None:
-        """Write a start's record. A copy that trains on parts from its original in MLflow."""
-        earlier, identity = self.read("run"), record["id"]
-        if earlier and earlier["id"] == record["id"]:
-            identity = uuid.uuid4().hex if self.is_copy(earlier) else mlflow_id(earlier)
-        self.write("run", record | {"mlflow_id": identity, "place": place_of(self.path)})
-
-    def is_copy(self, record: dict[str, Any]) -> bool:
-        if "place" in record:
-            return is_copy(self.path, record["place"])
+    def is_copy(self, record: RunRecord) -> bool:
+        if record.place:
+            return is_copy(self.path, record.place)
         # Copying, unlike moving, dates the record after the run's last sign of life.
-        return self._file("run").stat().st_ctime > (self.read("usage") or {}).get("time", 0)
+        usage = UsageRecord.read(self.path)
+        return not usage or self.record_file.stat().st_ctime > usage.time
 
     def is_tracked(self) -> bool:
-        record = self.read("run") if self.metrics_file.exists() else None
-        return bool(record and record["recipe"]["tracking"]["mlflow"])
+        record = RunRecord.read(self.path) if self.metrics_file.exists() else None
+        return bool(record and record.tracking.mlflow)
 
-    def status(self) -> str:
-        """In MLflow's words: RUNNING, FINISHED, KILLED or FAILED."""
-        if self._file("summary").exists():
+    def status(self) -> Status:
+        if (self.path / Summary.file_name).exists():
             return "FINISHED"
-        usage = self.read("usage") or {}
-        is_silent = time.time() - usage.get("time", time.time()) > _SILENT_SECONDS
-        return usage.get("ending") or ("KILLED" if is_silent else "RUNNING")
+        if not (usage := UsageRecord.read(self.path)):
+            return "RUNNING"
+        return usage.ending or (
+            "KILLED" if time.time() - usage.time > _SILENT_SECONDS else "RUNNING"
+        )
 
-    def start_mark(self) -> tuple[int, int]:
-        """Changes with each start of the run, which rewrites its record and its metrics."""
-        metrics = self.metrics_file.stat().st_ino if self.metrics_file.exists() else 0
-        return self._file("run").stat().st_mtime_ns, metrics
-
-    def refuse_foreign(self) -> None:
-        if self.path.exists() and not self._file("run").exists():
-            # These two come before `run.json`. Reading them refuses another's files of the name.
-            self.read("slurm"), self.read("unsupported")
-            ours = {
-                LOCK_NAME,
-                staging_path(self._file("run")).name,
-                "slurm.json",
-                "unsupported.json",
-                SUBMITTED_NAME,
-            }
-            # A job's log may be redirected into its folder before the job starts.
-            foreign = (
-                entry
-                for entry in os.listdir(self.path)
-                if entry not in ours and not entry.endswith((".log", ".out", ".err"))
-            )
-            if entry := next(foreign, None):
-                raise UserError(
-                    f"{self.path} is not a run folder, and holds {entry}. Give --out a new folder."
-                )
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder for one job. A folder that holds anything but a run is refused."""
-        self.refuse_foreign()
-        with exclusive(self.path):
-            yield
+    def attempt_mark(self) -> tuple[int, int]:
+        """Changes with each attempt, which rewrites the run's record and its metrics."""
+        return self.record_file.stat().st_mtime_ns, self.metrics_file.stat().st_ino
 
     def await_sight(self, host: str) -> None:
         """On any rank, once rank 0 has claimed the folder."""
@@ -123,33 +130,27 @@ class RunFolder:
                 )
             time.sleep(0.5)
 
-    def read_evaluations(self) -> dict[Path, dict[str, Any]]:
-        """By folder, oldest first."""
-        found = {
-            path.parent: read_versioned(path, FORMAT)
-            for path in self.evaluations.glob(f"[!.]*/{SCORES_NAME}")
-        }
-        return dict(sorted(found.items(), key=lambda item: item[1]["time"]))
+    def read_evaluations(self) -> list[tuple[Path, EvaluationRecord]]:
+        """Each with its folder, oldest first."""
+        folders = self.evaluations.glob("[!.]*/")
+        found = [(path, each) for path in folders if (each := EvaluationRecord.read(path))]
+        return sorted(found, key=lambda pair: pair[1].time)
 
     def append_metrics(self, line: dict[str, Any]) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(line, allow_nan=False) + "\n")
 
-    def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
-        """The whole lines from byte `offset` on, and the offset after them."""
+    def read_metrics(self, offset: int = 0, key: str = "step") -> tuple[list[dict[str, Any]], int]:
+        """The whole lines from byte `offset` on that have `key`, and the offset after them."""
         with suppress(FileNotFoundError), self.metrics_file.open("rb") as stream:
             stream.seek(offset)
             text, newline, _ = stream.read().rpartition(b"\n")
-            return [json.loads(line) for line in text.splitlines()], offset + len(text + newline)
+            # The other lines are not parsed, as a long run has many.
+            quoted = f'"{key}"'.encode()
+            with refusing_damage(self.metrics_file):
+                lines = [json.loads(line) for line in text.splitlines() if quoted in line]
+            return lines, offset + len(text + newline)
         return [], offset
-
-    def read_validations(self) -> list[dict[str, Any]]:
-        """Without parsing the training lines, of which a long run has many."""
-        with suppress(FileNotFoundError), self.metrics_file.open("rb") as stream:
-            return [
-                json.loads(line) for line in stream if b'"dev_' in line and line.endswith(b"\n")
-            ]
-        return []
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines of steps that a resumed run will take again."""
@@ -157,12 +158,3 @@ class RunFolder:
         lines = [json.dumps(line) + "\n" for line in earlier if line["step"] <= step]
         with staged(self.metrics_file) as staging:
             staging.write_text("".join(lines), "utf-8")
-
-
-def mlflow_id(record: dict[str, Any]) -> str:
-    return str(record.get("mlflow_id", record["id"]))
-
-
-def is_of_one_model(evaluation: dict[str, Any]) -> bool:
-    """An ensemble's or a reranker's scores are kept with a run, but are not its own."""
-    return len(evaluation["model"]["weights"]) == 1 and not evaluation["model"]["reranker"]

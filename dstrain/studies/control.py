@@ -6,46 +6,41 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from dstrain.base.errors import IncompleteError, RunError, UserError
 from dstrain.cluster.slurm import slurm_command
 from dstrain.cluster.submission import queued_jobs
-from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, StudyFolder
+from dstrain.studies.folder import HEARTBEAT_SECONDS, Job, Record, Runner, StudyFolder
 
 _CANCEL_SECONDS = 600
 # A job's state, and the reason for it.
-State = tuple[str, str]
+type State = tuple[str, str]
 
 
-def this_process() -> dict[str, Any]:
-    return {
-        "host": socket.gethostname(),
-        "pid": os.getpid(),
-        "born": psutil.Process().create_time(),
-    }
+def this_process() -> Runner:
+    return Runner(host=socket.gethostname(), pid=os.getpid(), born=psutil.Process().create_time())
 
 
 def _runner_process(record: Record) -> psutil.Process | None:
     with suppress(psutil.Error):
-        if record.runner.get("host") == socket.gethostname():
-            process = psutil.Process(record.runner["pid"])
-            is_same = abs(process.create_time() - record.runner["born"]) < 2
+        if record.runner.host == socket.gethostname():
+            process = psutil.Process(record.runner.pid)
+            is_same = abs(process.create_time() - record.runner.born) < 2
             return process if is_same and process.status() != psutil.STATUS_ZOMBIE else None
     return None
 
 
 def _runs_elsewhere(record: Record) -> bool:
-    is_recent = time.time() - record.runner.get("seen", 0) < 5 * HEARTBEAT_SECONDS
-    return is_recent and record.runner["host"] != socket.gethostname()
+    is_recent = time.time() - record.runner.seen < 5 * HEARTBEAT_SECONDS
+    return is_recent and record.runner.host != socket.gethostname()
 
 
 def live_slurm_jobs(record: Record) -> dict[str, str]:
-    if "report_job" not in record.runner or not shutil.which("squeue"):
+    if not record.runner.report_job or not shutil.which("squeue"):
         return {}
-    ours = {job.slurm_job for job in record.jobs.values()} | {record.runner["report_job"]}
+    ours = {job.slurm_job for job in record.jobs.values()} | {record.runner.report_job}
     return {job: state for job, state in queued_jobs().items() if job in ours}
 
 
@@ -121,7 +116,7 @@ def cancel(folder: str | Path) -> None:
     study = StudyFolder(folder)
     record, deadline = study.read(), time.monotonic() + _CANCEL_SECONDS
     if _runs_elsewhere(record):
-        raise UserError(f"This study runs on {record.runner['host']}. Cancel it there.")
+        raise UserError(f"This study runs on {record.runner.host}. Cancel it there.")
     if process := _runner_process(record):
         process.terminate()
     if queue := live_slurm_jobs(record):
@@ -135,4 +130,4 @@ def cancel(folder: str | Path) -> None:
         with study.claimed():
             for job in record.jobs.values():
                 job.state = "stopped" if job.slurm_job in queue else job.state
-            study.write(record)
+            record.write(study.path)

@@ -55,9 +55,9 @@ class LocalRunner:
                         self._stop()
                     if has_news and not self._is_stopping:
                         self._start_ready()
-                    if has_news or time.time() - self._record.runner["seen"] > HEARTBEAT_SECONDS:
-                        self._record.runner["seen"] = time.time()
-                        self._folder.write(self._record)
+                    if has_news or time.time() - self._record.runner.seen > HEARTBEAT_SECONDS:
+                        self._record.runner.seen = time.time()
+                        self._record.write(self._folder.path)
                     time.sleep(0.05)
                     has_news = self._collect_ended()
         finally:
@@ -137,6 +137,6 @@ class LocalRunner:
 
 
 def slots_for(record: Record) -> Slots:
-    """The same for every start of a study, so that its timings compare."""
+    """The same for every attempt at a study, so that its timings compare."""
     trained = {record.jobs[run].id: record.jobs[run] for x in record.systems for run, _ in x.jobs}
     return Slots(sum(job.needs.amount for job in trained.values()))

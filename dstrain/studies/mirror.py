@@ -8,19 +8,11 @@ from dstrain.base.errors import RunError, UserError
 from dstrain.base.files import Paths, as_list
 from dstrain.base.messages import log
 from dstrain.runs.folder import RunFolder
-from dstrain.studies.folder import StudyFolder, find_results
+from dstrain.studies.folder import find_results
 from dstrain.studies.sender import StudySender
 from dstrain.tracking.client import Client, DeletedExperiment, describe_problem
 from dstrain.tracking.mirror import INTERVAL_SECONDS
 from dstrain.tracking.sender import Sender
-
-
-def is_tracked(found: RunFolder | StudyFolder) -> bool:
-    return found.is_tracked() if isinstance(found, RunFolder) else bool(found.read().experiment)
-
-
-def sender_of(found: RunFolder | StudyFolder) -> Sender | StudySender:
-    return Sender(found) if isinstance(found, RunFolder) else StudySender(found)
 
 
 def mirror(folders: Paths, *, watch: bool = False) -> int:
@@ -41,8 +33,9 @@ def _send(client: Client, folders: Paths, watch: bool) -> int:
         sent = 0
         for each in found:
             try:
-                if is_tracked(each):
-                    senders.setdefault(each.path, sender_of(each)).send(client)
+                if each.is_tracked():
+                    sender = Sender(each) if isinstance(each, RunFolder) else StudySender(each)
+                    senders.setdefault(each.path, sender).send(client)
                     sent += 1
             except Exception as error:  # A watcher outlasts any fault of MLflow or of one run.
                 message = f"Cannot send {each.path} to MLflow ({describe_problem(error)})."

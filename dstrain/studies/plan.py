@@ -25,7 +25,7 @@ from dstrain.runtime.child import obey_parent
 from dstrain.runtime.joining import join_ranks
 from dstrain.studies import projection
 from dstrain.studies.corpus import Corpus
-from dstrain.studies.folder import StudyFolder
+from dstrain.studies.folder import Record, StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import slots_for
 from dstrain.studies.start import run_here, started
@@ -141,14 +141,14 @@ def _measured(trial: Trial) -> dict[str, Any]:
 def _plan_study(
     graph: Graph, folder: StudyFolder, bandwidth: float | None, seconds: float
 ) -> dict[str, Any]:
-    earlier = folder.read() if folder.exists() else None
+    earlier = Record.read(folder.path)
     with started(graph, folder):
         try:
             run_here(graph, folder, "prepare")
         finally:
             # A study that has run here stays the one that is reported.
             if earlier:
-                folder.write(earlier)
+                earlier.write(folder.path)
     slots = slots_for(graph.record)
     environment = {SLOTS: f"0/{slots.per_host}", NATIVE_ONLY: "1"}
     trials: dict[str, Trial | str] = {}

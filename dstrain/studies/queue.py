@@ -5,7 +5,7 @@ from dstrain.base.variables import NATIVE_ONLY
 from dstrain.cluster.site import Site
 from dstrain.cluster.slurm import slurm_command
 from dstrain.cluster.submission import Submission
-from dstrain.studies.folder import Record, StudyFolder
+from dstrain.studies.folder import Record, Runner, StudyFolder
 from dstrain.studies.schema import Needs
 
 
@@ -60,8 +60,8 @@ def submit(folder: StudyFolder, record: Record, site: Site) -> None:
             # Nothing starts before the record says what is queued.
             job.slurm_job = queued[key] = submission.submit(after, is_held=not after)
         queued["report"] = report.submit(list(queued.values()), True, however_they_end=True)
-        record.runner = {"report_job": queued["report"]}
-        folder.write(record)
+        record.runner = Runner(report_job=queued["report"])
+        record.write(folder.path)
         first = [key for key in pending if not pending.keys() & record.jobs[key].after]
         Submission.release([queued[key] for key in (*first, "report")])
     except BaseException:

@@ -9,7 +9,7 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.studies.control import job_states
 from dstrain.studies.folder import Job, Record, StudyFolder
 from dstrain.tracking.client import Client
-from dstrain.tracking.sender import Sender
+from dstrain.tracking.sender import FOLDER_TAG, Sender
 
 _PARENT_TAG, _REPORT_TAG = "mlflow.parentRunId", "dstrain.report_sent"
 
@@ -28,7 +28,7 @@ class StudySender:
             return
         if self.parent is None:
             self.parent = client.open_run(record.experiment, record.id, record.name, folder.path)
-            client.log(self.parent, [], {"study": record.name}, {"dstrain.folder": folder.path})
+            client.log(self.parent, [], {"study": record.name}, {FOLDER_TAG: folder.path})
             self._report_sent = self.parent.data.tags.get(_REPORT_TAG)
         states = {state for state, _ in job_states(folder, record).values()}
         for job in record.jobs.values():
@@ -58,7 +58,7 @@ class StudySender:
             client.mlflow.log_artifact(run_id, page.with_suffix(f".{kind}"))
         for plot in page.parent.glob("plots/[!.]*"):
             client.mlflow.log_artifact(run_id, plot, "plots")
-        client.log(self.parent, [], {}, {_REPORT_TAG: written})
+        client.log(self.parent, tags={_REPORT_TAG: written})
         self._report_sent = written
 
     def _tags(self, record: Record, job: Job) -> dict[str, str]:

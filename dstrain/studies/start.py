@@ -14,7 +14,7 @@ from dstrain.config.recipe import Described
 from dstrain.evaluation.segmenter import segment
 from dstrain.studies import control, queue
 from dstrain.studies.corpus import Corpus
-from dstrain.studies.folder import StudyFolder
+from dstrain.studies.folder import Record, Runner, StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import LocalRunner
 from dstrain.studies.sender import StudySender
@@ -81,7 +81,7 @@ def study(
 def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
     """Hold the folder, with the study's record and recipes in it."""
     with folder.claimed():
-        earlier = folder.read() if folder.exists() else None
+        earlier = Record.read(folder.path)
         if earlier and (live := control.live_slurm_jobs(earlier)):
             raise UserError(
                 f"{len(live)} jobs of this study are still in Slurm's queue. Wait for them, or "
@@ -91,7 +91,7 @@ def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
             earlier = None
         graph.record.id = earlier.id if earlier else uuid.uuid4().hex
         graph.record.place = place_of(folder.path)
-        folder.write(graph.record)
+        graph.record.write(folder.path)
         (folder.path / "logs").mkdir(exist_ok=True)
         for path, text in graph.copies.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -105,5 +105,5 @@ def run_here(graph: Graph, folder: StudyFolder, kind: str | None = None) -> None
     try:
         LocalRunner(folder, graph.record, kind).run()
     finally:
-        graph.record.runner = {}
-        folder.write(graph.record)
+        graph.record.runner = Runner()
+        graph.record.write(folder.path)

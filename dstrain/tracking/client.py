@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -90,38 +90,35 @@ class Client:
     def log(
         self,
         run: Any,
-        metrics: list[tuple[str, Any, float, int]],
-        params: Mapping[str, Any],
-        tags: Mapping[str, Any],
+        metrics: Sequence[tuple[str, Any, float, int]] = (),
+        params: Mapping[str, Any] = {},
+        tags: Mapping[str, Any] = {},
     ) -> None:
         """A metric is a name, a value, a time and a step; those that are no number are left out."""
         from mlflow.entities import Metric, Param, RunTag
 
         self.keep_database()
-        stored, texts = run.data.params, {key: str(value) for key, value in params.items()}
-        # MLflow refuses to change a parameter, so what a resume changed becomes a tag.
-        changed = {
-            f"resumed_with.{key}": text
-            for key, text in texts.items()
-            if stored.get(key, text) != text
-        }
-        self.mlflow.log_batch(
-            run.info.run_id,
-            [
-                Metric(name, value, int(1000 * moment), step)
-                for name, value, moment, step in metrics
-                if isinstance(value, int | float)
-            ],
-            [Param(key, text) for key, text in texts.items() if key not in stored],
-            synchronous=True,
-        )
+        new, changed = [], {}
+        for key, value in params.items():
+            tag = f"resumed_with.{key}"
+            if key not in run.data.params:
+                new.append(Param(key, str(value)))
+            # MLflow refuses to change a parameter, so what a resume changed becomes a tag.
+            elif run.data.tags.get(tag, run.data.params[key]) != str(value):
+                changed[tag] = value
+        points = [
+            Metric(name, value, int(1000 * moment), step)
+            for name, value, moment, step in metrics
+            if isinstance(value, int | float)
+        ]
+        self.mlflow.log_batch(run.info.run_id, points, new, synchronous=True)
         # Tags say what has been sent. MLflow would put them in the first of a batch's requests.
         marks = [RunTag(key, str(value)) for key, value in (changed | dict(tags)).items()]
         self.mlflow.log_batch(run.info.run_id, tags=marks, synchronous=True)
 
     def set_status(self, run: Any, status: str) -> None:
         self.keep_database()
-        if status in ("RUNNING", "SCHEDULED"):
+        if status == "RUNNING":
             self.mlflow.update_run(run.info.run_id, status=status)
         else:
             self.mlflow.set_terminated(run.info.run_id, status)

@@ -13,6 +13,17 @@ from dstrain.base.messages import log
 from dstrain.model.initialisation import initialise
 from dstrain.model.stored import read_provenance
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import (
+    EngineRecord,
+    Hardware,
+    Provenance,
+    RunDefinition,
+    RunRecord,
+    Spending,
+    Status,
+    Summary,
+    Unsupported,
+)
 from dstrain.runtime.devices import device_name, keep_freed_memory, matmul_rate, return_freed_memory
 from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.address import jobs_write_to_mlflow
@@ -38,7 +49,7 @@ from dstrain.training.memory import (
     too_few_tokens,
 )
 from dstrain.training.parents import Parents
-from dstrain.training.record import continue_record
+from dstrain.training.record import continue_run
 from dstrain.training.request import Request
 from dstrain.training.selection import Selection
 from dstrain.training.task import Task
@@ -62,32 +73,33 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 )
             with ranks.together():
                 run.await_sight(ranks.hosts[ranks.rank])
-                described = request.describe(task, parents) | _describe(settings, ranks)
-                record, is_finished = continue_record(run, described)
+                definition = request.define(task, parents)
+                run_id, is_finished = continue_run(run, definition)
+                record = describe(definition, run_id, settings, ranks)
                 usage = Usage(run, record, request.started_at, ranks.is_first)
             if ranks.first(is_finished):
                 log.info("%s has already finished. Raise a limit to train it further.", run.path)
                 if mirrors:
                     Mirror(Sender(run).send).close()
-                return run.read("summary") or {}
+                return run.result()
             checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
             start = checkpoint or parents
             trainer, _ = assemble(task, settings, start, run, ranks, usage, should_stop)
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
         attempt = trainer.attempt
-        record["engine"] |= asdict(attempt.engine.path)
+        record.engine = record.engine.model_copy(update=asdict(attempt.engine.path))
         with ranks.together():
             if ranks.is_first:
-                run.remove("summary")
+                Summary.remove(run.path)
                 run.begin(record)
                 usage.save_if_possible()
                 run.rewind_metrics(attempt.state.step)
                 trainer.selection.snapshots.rewind(attempt.state.step)
         mirror = Mirror(Sender(run).send) if mirrors else None
-        ending = "FAILED"
+        ending: Status = "FAILED"
         try:
-            if not checkpoint and parents.record.get("fresh") == []:
+            if not checkpoint and parents.record.fresh == []:
                 # So that a model that training only harms stays the best.
                 trainer.selection.validate(ranks.first(attempt.clock.seconds_for_validation() / 3))
             reason = trainer.train(request.profiles)
@@ -97,7 +109,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 ranks.raise_first(Interrupted(message))
             with ranks.together():
                 if ranks.is_first:
-                    run.write("summary", _summarise(attempt, reason))
+                    _summarise(attempt, reason).write(run.path)
             ending = "FINISHED"
         finally:
             usage.save_if_possible(ending)
@@ -105,18 +117,18 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 with ranks.progress.unhurried():
                     mirror.close(attempt.clock.seconds_left() - 1.5)
                 usage.save_if_possible(ending)
-        return run.read("summary") or {}
+        return run.result()
 
 
 @contextmanager
 def _noting_refusal(run: RunFolder) -> Iterator[None]:
     """So that a study can tell a setting that the hardware cannot run from a failure."""
-    run.remove("unsupported")
+    Unsupported.remove(run.path)
     try:
         with refusing_out_of_memory():
             yield
     except UnsupportedError as error:
-        run.write("unsupported", {"reason": str(error)})
+        Unsupported(reason=str(error)).write(run.path)
         raise
 
 
@@ -197,42 +209,44 @@ def assemble(
     return Trainer(attempt, feed, Selection(attempt, validator), should_stop), room
 
 
-def _describe(settings: EngineSettings, ranks: Ranks) -> dict[str, Any]:
-    return {
-        "engine": {
-            "ds_config": settings.name,
-            "zero_stage": settings.stage,
-            "precision": settings.precision,
-            "offload": "+".join(settings.offload) or "none",
-        },
-        "deepspeed": settings.config,
-        "hardware": {
-            "device": device_name(ranks.device),
-            "world_size": ranks.size,
-            "nodes": len(set(ranks.hosts)),
-            "threads_per_rank": torch.get_num_threads(),
-        },
-        "code": code_versions(),
-    }
+def describe(
+    definition: RunDefinition, run_id: str, settings: EngineSettings, ranks: Ranks
+) -> RunRecord:
+    return RunRecord(
+        **dict(definition),
+        id=run_id,
+        engine=EngineRecord(
+            ds_config=settings.name,
+            zero_stage=settings.stage,
+            precision=settings.precision,
+            offload="+".join(settings.offload) or "none",
+        ),
+        deepspeed=settings.config,
+        hardware=Hardware(
+            device=device_name(ranks.device),
+            world_size=ranks.size,
+            nodes=len(set(ranks.hosts)),
+            threads_per_rank=torch.get_num_threads(),
+        ),
+        code=code_versions(),
+    )
 
 
-def _summarise(attempt: Attempt, reason: str) -> dict[str, Any]:
-    best = read_provenance(attempt.run.model) or {"step": None, "scores": {}}
-    settings = attempt.engine.settings
-    return {
-        "steps": attempt.state.step,
-        "stopped_by": reason,
-        "skipped_steps": attempt.state.skipped_steps,
-        "best_step": best["step"],
-        "averaged_steps": best.get("averaged_steps"),
-        **best["scores"],
-        "parameters": sum(partition.whole_size for partition in attempt.engine.partitions),
-        "world_size": attempt.ranks.size,
-        "ds_config": settings.name,
-        "zero_stage": settings.stage,
-        "precision": settings.precision,
-        **attempt.meter.overall(),
-        **attempt.usage.report(),
-        **attempt.usage.with_ancestors(),
-        "time": time.time(),
-    }
+def _summarise(attempt: Attempt, reason: str) -> Summary:
+    best, settings = read_provenance(attempt.run.model) or Provenance(), attempt.engine.settings
+    figures = best.scores | attempt.meter.overall() | attempt.usage.spending().as_dict()
+    totals = Spending.total(*attempt.usage.lineage().values())
+    return Summary(
+        steps=attempt.state.step,
+        stopped_by=reason,
+        skipped_steps=attempt.state.skipped_steps,
+        best_step=best.step,
+        averaged_steps=best.averaged_steps,
+        parameters=attempt.task.parameters,
+        world_size=attempt.ranks.size,
+        ds_config=settings.name,
+        zero_stage=settings.stage,
+        precision=settings.precision,
+        time=time.time(),
+        **figures | {f"total_{name}": value for name, value in totals},
+    )

@@ -29,7 +29,8 @@ class Attempt:
     progress_line: ProgressLine = field(default_factory=ProgressLine)
 
     def record(self, values: dict[str, Any]) -> None:
-        line = {"step": self.state.step, **values, **self.usage.report(), "time": time.time()}
+        spent = self.usage.spending().as_dict()
+        line = {"step": self.state.step, **values, **spent, "time": time.time()}
         with self.ranks.together():
             if self.ranks.is_first:
                 self.run.append_metrics(line)

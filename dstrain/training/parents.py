@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dstrain.base.errors import UserError
 from dstrain.base.messages import log
@@ -19,14 +18,15 @@ from dstrain.model.stored import (
 from dstrain.model.transfer import check_parent, copy_stack
 from dstrain.model.transformer import Transformer
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import ParentsRecord, Provenance, RunRecord, Spending, UsageRecord
 from dstrain.training.checkpoints.files import list_checkpoints
 
 
 @dataclass
 class Parents:
-    """`record` goes into `run.json`. `models`, by stack, are loaded only for a fresh start."""
+    """`record` goes into `run.json`. `models`, by stack, are not loaded for a resumed run."""
 
-    record: dict[str, Any]
+    record: ParentsRecord
     models: dict[str, StoredModel]
 
     @staticmethod
@@ -36,43 +36,32 @@ class Parents:
                 raise UserError("A language model has one stack. Use --init.")
             paths = {stack: path for stack, path in paths.items() if stack == "encoder"}
         named = {stack: str(Path(path).absolute()) for stack, path in paths.items()}
-        earlier = (run.read("run") or {}).get("parents")
+        earlier = RunRecord.read(run.path)
         # A resumed run has its own weights, and must not fail because a parent has been deleted.
-        if earlier and earlier["paths"] == named and list_checkpoints(run.checkpoints):
-            return Parents(earlier, {})
+        if earlier and earlier.parents.paths == named and list_checkpoints(run.checkpoints):
+            return Parents(earlier.parents, {})
         loaded = {path: StoredModel.load(path) for path in set(named.values())}
         folders = {stack: find_model_folder(Path(path)) for stack, path in named.items()}
         if run.model.resolve() in (folder.resolve() for folder in folders.values()):
             raise UserError(f"{run.path} cannot start from itself. Give --out a new folder.")
         weights = {stack: weights_checksum(folder) for stack, folder in folders.items()}
         models = {stack: loaded[path] for stack, path in named.items()}
-        record = {
-            "paths": named,
-            "weights": weights,
-            "two_tables": len(models) == 2
-            and (
-                weights["encoder"] != weights["decoder"]
-                or models["decoder"].transformer.decoder_tokens is not None
-            ),
-            "usage": {
-                run_id: usage
-                for folder in folders.values()
-                for run_id, usage in lineage(folder).items()
-            },
-        }
+        two_tables = len(models) == 2 and (
+            weights["encoder"] != weights["decoder"]
+            or models["decoder"].transformer.decoder_tokens is not None
+        )
+        usage = lineage(*folders.values())
+        record = ParentsRecord(paths=named, weights=weights, two_tables=two_tables, usage=usage)
         return Parents(record, models)
 
     def adapt(self, recipe: Recipe) -> Recipe:
         """Two pretrained token tables cannot be copied into one."""
-        if not self.record["two_tables"]:
-            return recipe
-        return recipe.model_copy(
-            update={"model": recipe.model.model_copy(update={"share_embeddings": False})}
-        )
+        model = recipe.model.model_copy(update={"share_embeddings": False})
+        return recipe.model_copy(update={"model": model}) if self.record.two_tables else recipe
 
     def check(self, child: ModelConfig) -> None:
         for stack, parent in self.models.items():
-            check_parent(parent.config, child, stack, self.record["paths"][stack])
+            check_parent(parent.config, child, stack, self.record.paths[stack])
 
     def copy_into(self, model: Transformer, config: ModelConfig) -> None:
         if not self.models:
@@ -80,23 +69,26 @@ class Parents:
         copied: dict[str, str] = {}
         for stack, parent in self.models.items():
             origins = copy_stack(parent, model, config.languages, stack)
-            log.info("Copied from %s: %s.", self.record["paths"][stack], _in_brief(list(origins)))
+            log.info("Copied from %s: %s.", self.record.paths[stack], _in_brief(list(origins)))
             copied |= origins
         fresh = [name for name, _ in model.named_parameters() if name not in copied]
         log.info("Fresh: %s.", _in_brief(fresh) or "nothing")
-        self.record |= {"copied": copied, "fresh": fresh}
+        self.record.copied, self.record.fresh = copied, fresh
 
 
-def lineage(model_folder: Path) -> dict[str, dict[str, float]]:
-    """Usage by run id, so that an ancestor of both parents counts once."""
-    provenance = read_provenance(model_folder)
-    if provenance is None:
-        return {}
-    by_run: dict[str, dict[str, float]] = provenance["usage"]
-    usage = RunFolder(model_folder.parent).read("usage") or {}
-    # The model knows its run's usage up to its own step; the run folder knows all of it.
-    if usage.get("run") == provenance["run"]:
-        by_run[usage["run"]] = {name: usage[name] for name in by_run[usage["run"]]}
+def lineage(*model_folders: Path) -> dict[str, Spending]:
+    """Usage by run id, so that an ancestor of several models counts once."""
+    by_run = {}
+    for folder in model_folders:
+        provenance = read_provenance(folder) or Provenance()
+        by_run |= provenance.usage
+        # The model knows its run's usage up to its own step; the run folder knows all of it.
+        if (
+            provenance.run
+            and (usage := UsageRecord.read(folder.parent))
+            and usage.run == provenance.run
+        ):
+            by_run[usage.run] = Spending.total(usage)
     return by_run
 
 

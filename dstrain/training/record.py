@@ -1,12 +1,12 @@
-"""`run.json`: what a run was started with, and whether a new start may continue it."""
+"""Whether a new attempt may continue the run that a folder holds."""
 
 import uuid
 from typing import Any
 
 from dstrain.base.errors import UserError
 from dstrain.config.recipe import flatten
-from dstrain.config.schema import Recipe
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import RunDefinition, RunRecord, Summary
 from dstrain.training.checkpoints.files import list_checkpoints
 
 _LIMITS = (
@@ -31,27 +31,21 @@ _FREE_TO_CHANGE = (
 )
 
 
-def differences(earlier: dict[str, Any], record: dict[str, Any]) -> dict[str, str]:
-    """For each setting that differs, a description of how."""
-
-    def settings(run: dict[str, Any]) -> dict[str, Any]:
-        # Validating fills in the keys that an earlier release did not have.
-        recipe = Recipe.model_validate(run["recipe"]).model_dump(mode="json")
-        return flatten(recipe | run["data"]["fingerprints"] | {"init": run["parents"]["weights"]})
-
-    old, new = settings(earlier), settings(record)
-    return {
-        key: f"{key} was {old.get(key)}, now {new.get(key)}"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    }
+def _compared(run: RunDefinition) -> dict[str, Any]:
+    recipe = run.settings.model_dump(mode="json")
+    return flatten(recipe | run.data.fingerprints | {"init": run.parents.weights})
 
 
-def continue_record(run: RunFolder, record: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-    """`record` with the run's identity, and whether the run has already finished as asked."""
-    earlier = run.read("run")
-    changed = differences(earlier, record) if earlier else {}
-    forbidden = [text for key, text in changed.items() if not key.startswith(_FREE_TO_CHANGE)]
+def continue_run(run: RunFolder, wanted: RunDefinition) -> tuple[str, bool]:
+    """The run's id, and whether it has already finished as asked."""
+    earlier = RunRecord.read(run.path)
+    old, new = _compared(earlier or wanted), _compared(wanted)
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    forbidden = [
+        f"{key} was {old.get(key)}, now {new.get(key)}"
+        for key in changed
+        if not key.startswith(_FREE_TO_CHANGE)
+    ]
     has_checkpoint = bool(list_checkpoints(run.checkpoints))
     if forbidden and (has_checkpoint or run.model.exists()):
         raise UserError(
@@ -59,11 +53,11 @@ def continue_record(run: RunFolder, record: dict[str, Any]) -> tuple[dict[str, A
             "Resume with the earlier ones, or give --out a new folder."
         )
     if earlier is None or forbidden:
-        return record | {"id": uuid.uuid4().hex}, False
-    has_summary = run.read("summary") is not None
-    is_finished = has_summary and not changed.keys() & set(_LIMITS)
+        return uuid.uuid4().hex, False
+    has_summary = Summary.read(run.path) is not None
+    is_finished = has_summary and set(changed).isdisjoint(_LIMITS)
     if has_summary and not is_finished and not has_checkpoint:
         raise UserError(
             f"{run.path} has finished and has no checkpoint to go on from. Give --out a new folder."
         )
-    return record | {"id": earlier["id"]}, is_finished
+    return earlier.id, is_finished

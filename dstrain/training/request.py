@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import DataRecord, RunDefinition
 from dstrain.training.engine.ds_config import load_engine_settings
 from dstrain.training.parents import Parents
-from dstrain.training.record import continue_record
+from dstrain.training.record import continue_run
 from dstrain.training.task import Task
 
 
@@ -33,18 +33,17 @@ class Request:
         parents.check(task.model_config)
         return task, parents
 
-    def describe(self, task: Task, parents: Parents) -> dict[str, Any]:
-        """The part of `run.json` that does not depend on the hardware."""
-        return {
-            "recipe_name": self.recipe_name,
-            "recipe": task.recipe.model_dump(mode="json"),
-            "data": task.describe_data(),
-            "parents": parents.record,
-        }
+    def define(self, task: Task, parents: Parents) -> RunDefinition:
+        return RunDefinition(
+            recipe_name=self.recipe_name,
+            recipe=task.recipe.model_dump(mode="json"),
+            data=DataRecord(**task.describe_data()),
+            parents=parents.record,
+        )
 
     def check(self) -> bool:
         """Refuse what a job on any hardware would refuse. Returns whether the run has finished."""
         run = RunFolder(self.out)
         load_engine_settings(self.ds_config, None)
         run.refuse_foreign()
-        return continue_record(run, self.describe(*self.plan()))[1]
+        return continue_run(run, self.define(*self.plan()))[1]

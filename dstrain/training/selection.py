@@ -1,8 +1,7 @@
 """Model selection: validating the current weights, or an average, and keeping the best."""
 
-from typing import Any
-
 from dstrain.model.stored import StoredModel, read_provenance
+from dstrain.runs.records import Provenance
 from dstrain.training.attempt import Attempt
 from dstrain.training.checkpoints.snapshots import Snapshots, average_into
 from dstrain.training.checkpoints.state import Scores, is_better
@@ -43,15 +42,20 @@ class Selection:
         self._attempt.progress_line.show_validation(name, scores, False)
         with self._ranks.together():
             if self._ranks.is_first:
-                provenance = self._provenance(scores) | {"averaged_steps": sorted(chosen)}
+                provenance = self._provenance(scores)
+                provenance.averaged_steps = sorted(chosen)
                 self._keep_if_best(self._task.stored(objective), provenance)
 
-    def _provenance(self, scores: Scores) -> dict[str, Any]:
-        return {"step": self._state.step, "scores": scores, **self._attempt.usage.lineage()}
+    def _provenance(self, scores: Scores) -> Provenance:
+        usage = self._attempt.usage
+        return Provenance(
+            step=self._state.step, scores=scores, run=usage.run_id, usage=usage.lineage()
+        )
 
-    def _keep_if_best(self, model: StoredModel, provenance: dict[str, Any]) -> None:
+    def _keep_if_best(self, model: StoredModel, provenance: Provenance) -> None:
         # A killed run may have stored a better model than its last checkpoint knows of.
-        folder = self._attempt.run.model
-        stored = read_provenance(folder) or {}
-        if is_better(provenance["scores"], stored.get("scores"), self._task.recipe.valid.metric):
+        stored = read_provenance(folder := self._attempt.run.model)
+        if not stored or is_better(
+            provenance.scores, stored.scores, self._task.recipe.valid.metric
+        ):
             model.save(folder, provenance)

@@ -15,7 +15,7 @@ from dstrain.runtime.devices import device_name, peak_memory
 from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.client import set_mlflow_defaults
 from dstrain.tracking.usage import Usage
-from dstrain.training.assembly import assemble
+from dstrain.training.assembly import assemble, describe
 from dstrain.training.engine.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
 from dstrain.training.request import Request
@@ -79,7 +79,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
         objective = task.empty_objective(torch.device("meta"))
         task, share = _for_trial(task, task.row_shape(objective).rows, is_gpu)
         settings = load_engine_settings(request.ds_config, ranks.device)
-        record = request.describe(task, parents) | {"id": "", "hardware": {"world_size": 1}}
+        record = describe(request.define(task, parents), "trial", settings, ranks)
         usage = Usage(run, record, request.started_at, writes=False)
         trainer, room = assemble(task, settings, parents, run, ranks, usage, lambda *_: False)
         start_seconds = usage.seconds
@@ -103,18 +103,15 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
     step = fmean(durations[warm:])
     update = step * median(line["time_update"] for line in lines[warm:])
     tried_rows = task.row_shape(objective).rows
-    states = (
-        trainer.attempt.engine.state_of(partition)
-        for partition in trainer.attempt.engine.partitions
-    )
+    engine = trainer.attempt.engine
+    states = map(engine.state_of, engine.partitions)
+    on_several = load_engine_settings(request.ds_config, ranks.device, 2, task.parameters)
     return Trial(
         device=device_name(ranks.device),
         is_gpu=is_gpu,
         engine=settings,
-        stage_on_several=load_engine_settings(
-            request.ds_config, ranks.device, 2, task.parameters
-        ).stage,
-        parameters=sum(partition.whole_size for partition in trainer.attempt.engine.partitions),
+        stage_on_several=on_several.stage,
+        parameters=task.parameters,
         optimizer_bytes=sum(each[k].nbytes for each in states for k in each if k != "weight"),
         rows=tried_rows * share,
         row_tokens=fmean(tokens_by_step) / tried_rows,

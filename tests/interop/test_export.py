@@ -8,6 +8,7 @@ from support import MASK, PAD, UNKNOWN, randomised, read_pairs, refusal, run_cli
 
 import dstrain
 from dstrain.evaluation.scores import corpus_bleu
+from dstrain.runs.records import Provenance
 
 VARIANTS = [
     ("translate-tiny", {}),
@@ -36,7 +37,7 @@ def translate(folder, sentences):
 def store_random_model(data, folder, recipe, overrides=None):
     task = tiny_task(data, overrides, recipe)
     objective = randomised(task.new_objective())
-    task.stored(objective).save(folder, {})
+    task.stored(objective).save(folder, Provenance())
     return folder
 
 

@@ -1,5 +1,6 @@
 """The real MLflow: on SQLite, over HTTP, and with the server down or hanging."""
 
+import json
 import os
 import shutil
 import socket
@@ -10,10 +11,12 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from support import metrics, mlflow_server, summary, train_tiny, train_until_crash
+from taping import taped
 
 import dstrain
 from dstrain.base.variables import MIRRORED_ELSEWHERE
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import UsageRecord
 from dstrain.tracking import lease, mirror
 from dstrain.tracking.address import how_to_open
 from dstrain.tracking.client import Client
@@ -58,6 +61,21 @@ def test_a_resumed_run_is_one_mlflow_run_whose_cost_adds_up(data, tmp_path):
     assert {"code.dstrain", "hardware.device", "engine.zero_stage"} <= run.data.params.keys()
     assert metrics(out, "hours") == sorted(metrics(out, "hours"))
     assert run.data.metrics["final/cost"] == pytest.approx(2.5 * summary(out)["hours"], rel=1e-3)
+
+
+def test_how_steps_are_computed_reaches_mlflow_and_follows_each_resume(data, tmp_path):
+    def attempt(steps):
+        train_tiny(data, tmp_path, tracked("paths") | {"train.max_steps": steps})
+        return only_run("paths")[0].data
+
+    params = attempt(1).params
+    engine = json.loads((tmp_path / "run.json").read_text())["engine"]
+    keys = ("attention", "compiled", "replayed", "fallback")
+    assert [params[f"engine.{key}"] for key in keys] == [engine[keys[0]], "False", "False", "None"]
+    with taped():
+        replaying = attempt(2)
+    assert replaying.params == params and replaying.tags["resumed_with.engine.replayed"] == "True"
+    assert attempt(3).tags["resumed_with.engine.replayed"] == "False"
 
 
 def test_the_default_database_has_one_place(data, tmp_path, monkeypatch):
@@ -150,11 +168,10 @@ def test_a_copy_that_trains_on_is_a_new_run_and_a_moved_one_is_not(data, tmp_pat
     settings = tracked(name := f"copied {knows_its_place}")
     train_tiny(data, tmp_path / "a", settings)
     if not knows_its_place:
-        run = RunFolder(tmp_path / "a")
-        run.write(
-            "run", {k: v for k, v in run.read("run").items() if k not in ("place", "mlflow_id")}
-        )
-        run.write("usage", run.read("usage") | {"time": time.time()})
+        record = json.loads((file := tmp_path / "a" / "run.json").read_text())
+        del record["place"], record["mlflow_id"]
+        file.write_text(json.dumps(record))
+        UsageRecord.read(file.parent).model_copy(update={"time": time.time()}).write(file.parent)
         time.sleep(0.05)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     dstrain.mirror(tmp_path)

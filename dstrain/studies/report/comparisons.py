@@ -2,45 +2,40 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import zip_longest
 
 from dstrain.studies.report.results import Run, Score, System
 
 # For each system, by its number, the score of each of its seeds.
-Members = dict[int, list[Score]]
+type Members = dict[int, list[Score]]
 
 
-@dataclass
 class Comparison:
-    name: str
-    members: Members
-
-    @property
-    def first(self) -> Score:
-        return next(iter(self.members.values()))[0]
+    def __init__(self, members: Members) -> None:
+        self.members, self.first = members, members[min(members)][0]
+        self.name = self.first.split.removeprefix("test.")
 
 
 def find_comparisons(systems: Sequence[System]) -> list[Comparison]:
     """Test sets before devtest and dev, and of each kind those that most systems have first."""
-    by_text: dict[tuple[str, ...], dict[tuple[bool, str], Members]] = defaultdict(dict)
+    by_text: dict[tuple[str, ...], dict[tuple[str, str], Members]] = defaultdict(dict)
     for number, system in enumerate(systems):
         for run in system.runs:
             # Of a run's like evaluations, the newest stands.
             like = {
-                ((x.split, x.text, x.figures["signature"]), (x.is_mask_predict, x.asked)): x
+                ((x.split, x.text, x.figures.signature), (x.search_kind, x.asked)): x
                 for x in run.scores
             }
             for (text, search), score in like.items():
                 by_text[text].setdefault(search, {}).setdefault(number, []).append(score)
     found = []
     for searches in by_text.values():
-        ranked = sorted(searches.items(), key=lambda item: _standing(item[1]))
-        # Mask-Predict has no beam, so a column holds one search for each kind of model.
-        kinds = [[each for (kind, _), each in ranked if kind == one] for one in (False, True)]
-        for place in range(max(map(len, kinds))):
-            pairs = (pair for kind in kinds for each in kind[place:][:1] for pair in each.items())
-            members = dict(sorted(pairs))
-            found.append(Comparison(next(iter(members.values()))[0].name, members))
+        by_kind = defaultdict(list)
+        for (kind, _), members in sorted(searches.items(), key=lambda item: _standing(item[1])):
+            by_kind[kind].append(members)
+        # A model allows only one kind of search, so a column holds one search of each kind.
+        for column in zip_longest(*by_kind.values(), fillvalue={}):
+            found.append(Comparison(dict(sorted(pair for each in column for pair in each.items()))))
     found.sort(key=_precedence)
     seen: Counter[str] = Counter()
     for each in found:
@@ -50,7 +45,7 @@ def find_comparisons(systems: Sequence[System]) -> list[Comparison]:
 
 
 def _standing(members: Members) -> tuple[int, int, float]:
-    newest = max(score.evaluation["time"] for scores in members.values() for score in scores)
+    newest = max(score.evaluation.time for scores in members.values() for score in scores)
     return -len(members), min(members), -newest
 
 

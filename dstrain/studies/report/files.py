@@ -5,9 +5,9 @@ import zlib
 from pathlib import Path
 
 from dstrain.base.errors import UserError
-from dstrain.base.files import checksum, lock, read_versioned, staged, write_json
+from dstrain.base.files import checksum, lock, staged
+from dstrain.runs.records import Stored
 
-_FORMAT, _RECORD = 1, "plots/.report.json"
 # How a report that has no record of its checksums is known. Its plots go with its page.
 _UNRECORDED = {
     "report.csv": rb"system,status,seeds,bleu,bleu_low,",
@@ -17,8 +17,13 @@ _UNRECORDED = {
 }
 
 
+class _Written(Stored):
+    file_name = "plots/.report.json"
+    checksums: dict[str, list[int | None]]
+
+
 def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    if not (folder / _RECORD).exists():
+    if not _Written.read(folder):
         # Before anything is made, so that a refusal leaves no trace.
         _replaced(folder, files)
     (folder / "plots").mkdir(parents=True, exist_ok=True)
@@ -26,7 +31,7 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
         old = _replaced(folder, files)
         # Old and new are both noted first, so that a crash leaves no file that seems foreign.
         both = {name: [old.get(name), zlib.crc32(content)] for name, content in files.items()}
-        write_json(folder / _RECORD, {"format": _FORMAT, "checksums": both})
+        _Written(checksums=both).write(folder)
         for name, content in files.items():
             with staged(folder / name) as staging:
                 staging.write_bytes(content)
@@ -35,9 +40,8 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
 def _replaced(folder: Path, files: dict[str, bytes]) -> dict[str, int]:
     """The checksums of the files that are there, all of which must be as dstrain wrote them."""
     found = {name: checksum(folder / name) for name in files if (folder / name).exists()}
-    if (folder / _RECORD).exists():
-        recorded = read_versioned(folder / _RECORD, _FORMAT)["checksums"]
-        ours = {name for name in found if found[name] in recorded.get(name, [])}
+    if written := _Written.read(folder):
+        ours = {name for name in found if found[name] in written.checksums.get(name, [])}
     else:
         ours = {
             name

@@ -87,7 +87,8 @@ def _curves(systems: Sequence[System], figure_name: str, label: str) -> Figure:
     lines = {}
     for system, colour in zip(systems, _COLOURS, strict=False):
         for run in system.runs:
-            spent = [line[figure_name] + run.inherited(figure_name) for line in run.validations]
+            inherited = getattr(run.inherited, figure_name)
+            spent = [line[figure_name] + inherited for line in run.validations]
             bleus = [line["dev_bleu"] for line in run.validations]
             (lines[system.name],) = axes.plot(spent, bleus, ".-", color=colour, linewidth=1.2)
     axes.set_xlim(left=0)

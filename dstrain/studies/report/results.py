@@ -11,18 +11,11 @@ from typing import Any
 from dstrain.base.errors import UserError
 from dstrain.base.files import digest
 from dstrain.config.recipe import flatten
-from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.runs.folder import RunFolder, is_of_one_model
+from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import EvaluationRecord, RunRecord, Spending, Summary, UsageRecord
 from dstrain.studies.control import job_states
 from dstrain.studies.folder import StudyFolder
-
-_RUN_STATES = {
-    "FINISHED": "finished",
-    "RUNNING": "running",
-    "KILLED": "stopped",
-    "FAILED": "failed",
-}
 
 
 class HeldOut:
@@ -41,34 +34,26 @@ class HeldOut:
                 self.overlaps |= dict.fromkeys([digest(sides), digest(sides[::-1])], count)
 
 
-@dataclass
 class Score:
     """One split of one evaluation."""
 
-    run: "Run"
-    folder: Path
-    evaluation: dict[str, Any]
-    split: str
-
-    def __post_init__(self) -> None:
-        self.name = self.split.removeprefix("test.")
-        self.figures: dict[str, Any] = self.evaluation["splits"][self.split]
-        self.text: str = self.evaluation["test_sets"][self.split]
+    def __init__(self, run: "Run", folder: Path, evaluation: EvaluationRecord, split: str) -> None:
+        self._run, self._folder, self.evaluation, self.split = run, folder, evaluation, split
+        self.figures, self.text = evaluation.splits[split], evaluation.test_sets[split]
         # A record that does not say is of whole lines.
-        self.options = {"whole_lines": True} | self.evaluation["search"]
-        self.is_mask_predict = "iterations" in self.options
-        self.search = " ".join(f"{key}={self.options[key]}" for key in sorted(self.options))
+        options = {"whole_lines": True} | evaluation.search
+        self.search_kind = "iterative" if "iterations" in options else "left to right"
+        self.search = " ".join(f"{key}={options[key]}" for key in sorted(options))
         # The search that this one stands for in a comparison.
         self.asked = self.search
 
     def file(self, kind: str) -> Path:
-        return self.folder / f"{self.split}.{kind}"
+        return self._folder / f"{self.split}.{kind}"
 
     @property
     def also_in_train(self) -> int:
-        corpora = [*self.run.corpora, self.run.open_corpus(self.evaluation["data"])]
-        counts = [corpus.overlaps.get(self.text, 0) for corpus in corpora]
-        return int(max(self.figures.get("also_in_train", 0), *counts))
+        corpora = [*self._run.corpora, self._run.open_corpus(self.evaluation.data)]
+        return max(self.figures.also_in_train, *(x.overlaps.get(self.text, 0) for x in corpora))
 
 
 class Run:
@@ -77,62 +62,61 @@ class Run:
     def __init__(
         self,
         folder: RunFolder,
+        record: RunRecord,
         open_corpus: Callable[[str], HeldOut],
         evaluation: str | None = None,
         study: str | None = None,
     ) -> None:
-        self.folder, self.open_corpus, self._study = folder, open_corpus, study
-        self.record = folder.read("run") or {}
-        self.summary = folder.read("summary") or {}
-        self.usage = self.summary or folder.read("usage") or {}
-        self.validations = [line for line in folder.read_validations() if "dev_bleu" in line]
+        self._folder, self.record, self.open_corpus, self._study = (
+            folder,
+            record,
+            open_corpus,
+            study,
+        )
+        self._summary = summary = Summary.read(folder.path)
+        self.usage: Spending | None = summary or UsageRecord.read(folder.path)
+        # By the runs that this one started from.
+        self.inherited = Spending.total(*record.parents.usage.values())
+        self.total = Spending.total(self.inherited, self.usage or Spending.total())
+        self.validations = folder.read_metrics(key="dev_bleu")[0]
         seen = max((line["dev_bleu"] for line in self.validations), default=None)
-        self.dev_bleu: float | None = self.summary.get("dev_bleu", seen)
+        self.dev_bleu = summary.dev_bleu if summary and summary.dev_bleu is not None else seen
         self.scores: list[Score] = []
-        for path, found in folder.read_evaluations().items():
-            is_current = found["model"]["step"] == self.summary.get("best_step")
-            is_own = is_of_one_model(found) and (is_current or not self.summary)
+        for path, found in folder.read_evaluations():
+            is_own = found.model.is_single and (
+                not summary or found.model.step == summary.best_step
+            )
             if path.name == evaluation or (evaluation is None and is_own):
-                self.scores += [Score(self, path, found, split) for split in found["splits"]]
+                self.scores += [Score(self, path, found, split) for split in found.splits]
 
     @property
     def corpora(self) -> list[HeldOut]:
-        return list(map(self.open_corpus, self.record["data"]["location"].split(" + ")))
+        return list(map(self.open_corpus, self.record.data.location.split(" + ")))
 
     @property
     def dev_set_names(self) -> set[str]:
         """Runs that share any have one dev set, though their vocabularies cut it differently."""
-        pieces = self.record["data"]["fingerprints"].get("data dev")
+        pieces = self.record.data.fingerprints.get("data dev", "")
         texts = [corpus.texts.get(pieces) for corpus in self.corpora]
         return set(filter(None, [pieces, self._study, *texts]))
 
-    def inherited(self, figure: str) -> float:
-        """Of the runs that this one started from."""
-        ancestors = self.record.get("parents", {}).get("usage", {})
-        return float(sum(usage[figure] for usage in ancestors.values()))
-
     @cached_property
     def rates(self) -> dict[str, Any]:
-        if self.summary:
-            return self.summary
-        return next((x for x in reversed(self.folder.read_metrics()[0]) if "loss" in x), {})
+        if self._summary:
+            return self._summary.as_dict()
+        return next(reversed(self._folder.read_metrics(key="loss")[0]), {})
 
     @property
     def hardware(self) -> str:
-        found = self.record["hardware"]
-        return (
-            f"{found['world_size']} x {found['device']}, {found['threads_per_rank']} threads each"
-        )
+        found = self.record.hardware
+        return f"{found.world_size} x {found.device}, {found.threads_per_rank} threads each"
 
     def settings(self) -> dict[str, Any]:
         record = self.record
-        described = Recipe.model_validate(record["recipe"]).model_dump(mode="json", exclude={"log"})
-        described |= {"recipe": record["recipe_name"], "engine": record["engine"]}
-        described["init"] = {
-            key: Path(path).name for key, path in record["parents"]["paths"].items()
-        }
-        described["corpus"] = Path(record["data"]["location"]).name
-        return flatten(described)
+        described = record.settings.model_dump(mode="json", exclude={"log"})
+        described |= {"recipe": record.recipe_name, "engine": record.engine.as_dict()}
+        described["init"] = {key: Path(path).name for key, path in record.parents.paths.items()}
+        return flatten(described | {"corpus": Path(record.data.location).name})
 
 
 @dataclass
@@ -153,10 +137,10 @@ def read_systems(found: Sequence[RunFolder | StudyFolder]) -> list[System]:
         name = os.path.relpath(each.path, common)
         if isinstance(each, StudyFolder):
             systems += _of_study(each, f"{name}: " * (len(found) > 1))
-            continue
-        system = System(name, [run := Run(each, open_corpus)], _RUN_STATES[each.status()])
-        translates = run.record["recipe"]["model"]["decoder_layers"] > 0
-        (systems if translates else language_models).append(system)
+        elif record := RunRecord.read(each.path):
+            status = each.status().lower().replace("killed", "stopped")
+            system = System(name, [Run(each, record, open_corpus)], status)
+            (systems if record.settings.model.decoder_layers else language_models).append(system)
     # A language model's hours are in the rows of those that start from it.
     return systems or language_models
 
@@ -166,17 +150,17 @@ def _of_study(folder: StudyFolder, prefix: str) -> list[System]:
     states, systems = job_states(folder, record), []
     # The study may have been moved since its runs noted where their data is.
     open_corpus = cache(lambda location: HeldOut(folder.path / "data" / Path(location).name))
-    first_searches: dict[bool, str] = {}
+    first_searches: dict[str, str] = {}
     for compared in record.systems:
-        runs = [
-            Run(folder.run(record.jobs[run]), open_corpus, evaluation, str(folder.path))
-            for run, evaluation in compared.jobs
-        ]
+        runs = []
+        for job, evaluation in compared.jobs:
+            run_folder = folder.run(record.jobs[job])
+            if started := RunRecord.read(run_folder.path):
+                runs.append(Run(run_folder, started, open_corpus, evaluation, str(folder.path)))
         for score in (score for run in runs for score in run.scores):
             # Where its systems differ in search, that is what the study compares.
-            score.asked = first_searches.setdefault(score.is_mask_predict, score.search)
+            score.asked = first_searches.setdefault(score.search_kind, score.search)
         ours = (states[job] for pair in compared.jobs for job in pair)
         status, note = next((state for state in ours if state[0] != "done"), ("finished", ""))
-        started = [run for run in runs if run.record]
-        systems.append(System(prefix + compared.name, started, status, note, compared.paper_bleu))
+        systems.append(System(prefix + compared.name, runs, status, note, compared.paper_bleu))
     return systems

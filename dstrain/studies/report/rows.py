@@ -11,8 +11,9 @@ from dstrain.evaluation import bootstrap
 from dstrain.studies.report.comparisons import Comparison, dev_sets
 from dstrain.studies.report.results import Run, System
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 _FIGURES = ("bleu", "bleu_low", "bleu_high", "bleu_std", "p_value", "chrf", "ribes")
+_AVERAGED = ("bleu", "chrf", "ribes")
 _SCORE_KEYS = (*_FIGURES, "also_in_train", "search", "signature")
 
 
@@ -45,15 +46,15 @@ def _spread(bleus: list[float]) -> float | None:
 
 
 def _scores(comparison: Comparison) -> dict[int, Row]:
-    members, signature = comparison.members, comparison.first.figures["signature"]
+    members, signature = comparison.members, comparison.first.figures.signature
     tables = [[np.load(score.file("counts.npy")) for score in each] for each in members.values()]
     resampled = bootstrap.resampled_bleu(tables, "smooth:none" not in signature)
     rows = {}
     for (number, seeds), bleus in zip(members.items(), resampled, strict=True):
-        row: Row = {key: fmean(x.figures[key] for x in seeds) for key in ("bleu", "chrf", "ribes")}
+        row: Row = {key: fmean(getattr(x.figures, key) for x in seeds) for key in _AVERAGED}
         row["bleu_low"], row["bleu_high"] = bootstrap.interval(bleus)
         rows[number] = row | {
-            "bleu_std": _spread([score.figures["bleu"] for score in seeds]),
+            "bleu_std": _spread([score.figures.bleu for score in seeds]),
             "p_value": bootstrap.p_value(bleus, resampled[0]) if number and 0 in members else None,
             "also_in_train": max(score.also_in_train for score in seeds),
             "search": "; ".join(dict.fromkeys(score.search for score in seeds)),
@@ -70,9 +71,6 @@ def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
         values = [value for run in runs if (value := figure(run)) is not None]
         return fmean(values) if values and len(values) == len(runs) else None
 
-    def total(name: str) -> float | None:
-        return mean(lambda run: run.usage.get(name, 0) + run.inherited(name))
-
     return {
         "system": system.name,
         "status": system.status,
@@ -80,10 +78,10 @@ def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
         **dict.fromkeys(_FIGURES),
         "tokens_per_second": mean(lambda run: run.rates.get("tokens_per_second")),
         "peak_memory_gb": mean(lambda run: run.rates.get("peak_memory_gb")),
-        "pretraining_hours": mean(lambda run: run.inherited("hours")),
-        "translation_hours": mean(lambda run: run.usage.get("hours")),
-        "device_hours": total("device_hours"),
-        "cost": total("cost"),
+        "pretraining_hours": mean(lambda run: run.inherited.hours),
+        "translation_hours": mean(lambda run: run.usage.hours if run.usage else None),
+        "device_hours": mean(lambda run: run.total.device_hours),
+        "cost": mean(lambda run: run.total.cost),
         "target_bleu": target,
         "hours_to_target": mean(
             lambda run: _hours_to(run, target) if dev_set.get(run) == 1 else None
@@ -102,7 +100,7 @@ def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
 
 def _hours_to(run: Run, target: float | None) -> float | None:
     reached = (line["hours"] for line in run.validations if target and line["dev_bleu"] >= target)
-    return next((hours + run.inherited("hours") for hours in reached), None)
+    return next((hours + run.inherited.hours for hours in reached), None)
 
 
 def warnings_about(systems: Sequence[System], comparisons: Sequence[Comparison]) -> list[str]:

@@ -105,9 +105,9 @@ def _caption(rows: Sequence[Row], shown: Sequence[Comparison]) -> list[str]:
             text + f" ({some(names)})" * (len(searches) > 1) for text, names in searches.items()
         )
         lines.append(
-            f"{each.name}: {first.figures['sentences']:,} sentences of "
-            f"{Path(first.evaluation['data']).name} (text {first.text[:6]}); {search}; "
-            f"{first.figures['signature']}"
+            f"{each.name}: {first.figures.sentences:,} sentences of "
+            f"{Path(first.evaluation.data).name} (text {first.text[:6]}); {search}; "
+            f"{first.figures.signature}"
         )
     if any(row["dev_bleu"] is not None for row in rows):
         lines.append(f"{'Dev BLEU' if shown else 'BLEU, dev BLEU'}: the best validation.")

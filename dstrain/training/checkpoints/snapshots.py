@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -11,6 +10,7 @@ from dstrain.config.schema import Recipe
 from dstrain.model.stored import StoredModel, read_provenance
 from dstrain.model.transformer import Transformer
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import Provenance
 from dstrain.training.checkpoints.files import Checkpoint
 
 
@@ -19,11 +19,11 @@ class Snapshots:
         self._folder, self._keep = run.snapshots, recipe.average.keep
         self._by_bleu = recipe.valid.metric == "bleu"
 
-    def add(self, model: StoredModel, provenance: dict[str, Any]) -> None:
+    def add(self, model: StoredModel, provenance: Provenance) -> None:
         if not self._keep:
             return
         self._folder.mkdir(exist_ok=True)
-        model.save_weights(self._folder / f"step-{provenance['step']:09d}.safetensors", provenance)
+        model.save_weights(self._folder / f"step-{provenance.step:09d}.safetensors", provenance)
         kept = self.chosen("best") | self.chosen("last")
         for step, path in self.ranked("last").items():
             if step not in kept:
@@ -40,15 +40,13 @@ class Snapshots:
 
     def ranked(self, choice: str) -> dict[int, Path]:
         """Whole files by step, from the `best` or from the `last`."""
-        paths = self._folder.glob(f"step-{'[0-9]' * 9}.safetensors")
-        found = [(path, each) for path in paths if (each := read_provenance(path))]
-
-        def merit(item: tuple[Path, dict[str, Any]]) -> tuple[float, ...]:
-            step, scores = item[1]["step"], item[1]["scores"]
-            bleu = scores.get("dev_bleu", 0.0) * self._by_bleu
-            return (bleu, -scores.get("dev_loss", torch.inf), step) if choice == "best" else (step,)
-
-        return {each["step"]: path for path, each in sorted(found, key=merit, reverse=True)}
+        found = []
+        for path in self._folder.glob(f"step-{'[0-9]' * 9}.safetensors"):
+            if (each := read_provenance(path)) and each.step is not None:
+                bleu = each.scores.get("dev_bleu", 0.0) * self._by_bleu
+                merit = (bleu, -each.scores.get("dev_loss", torch.inf)) if choice == "best" else ()
+                found.append((merit, each.step, path))
+        return {step: path for _, step, path in sorted(found, reverse=True)}
 
 
 @torch.no_grad()
