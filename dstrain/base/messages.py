@@ -2,20 +2,18 @@
 
 import logging
 import re
-import sys
+from functools import partial
 
-from tqdm import tqdm
-
-
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
-
+from tqdm.contrib.logging import tqdm_logging_redirect
 
 log = logging.getLogger("dstrain")
-log.addHandler(_AboveProgressBars())
+# Unlike a StreamHandler, this kind follows `sys.stderr` when a notebook or a test replaces it.
+log.addHandler(type(logging.lastResort or logging.StreamHandler())())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+# A context manager that takes tqdm's arguments. While it is open, messages go above the bar.
+progress_bar = partial(tqdm_logging_redirect, loggers=[log], leave=False, disable=None)
 
 
 def printable(text: str) -> str:

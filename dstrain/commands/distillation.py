@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from dstrain.base.errors import Interrupted, UserError
 from dstrain.base.files import digest, staged
-from dstrain.base.messages import log
+from dstrain.base.messages import log, progress_bar
 from dstrain.commands.preparation import folder as corpus_folder
 from dstrain.commands.preparation.vocabularies import write_vocabularies
 from dstrain.data.filters import Filters
@@ -111,16 +110,15 @@ class Distillation:
             log.info("Resuming: %d of %d blocks are left.", len(missing), len(blocks))
         keep_freed_memory()
         rounds = range(0, len(missing), ranks.size)
-        for first in tqdm(rounds, "Translating", leave=False, disable=not ranks.is_first or None):
-            start = time.monotonic()
-            with ranks.together(), ranks.progress.unhurried():
-                for block in ranks.share(missing[first : first + ranks.size]):
-                    with staged(parts / f"{block}.json") as staging:
-                        staging.write_text(json.dumps(self._translate(block)))
-                if first + ranks.size < len(missing) and signals.should_stop(
-                    True, time.monotonic() - start
-                ):
-                    raise Interrupted("Stopped. The same command resumes.")
+        with progress_bar(rounds, "Translating", disable=not ranks.is_first or None) as shown:
+            for first in shown:
+                start, is_last = time.monotonic(), first + ranks.size >= len(missing)
+                with ranks.together(), ranks.progress.unhurried():
+                    for block in ranks.share(missing[first : first + ranks.size]):
+                        with staged(parts / f"{block}.json") as staging:
+                            staging.write_text(json.dumps(self._translate(block)))
+                    if not is_last and signals.should_stop(True, time.monotonic() - start):
+                        raise Interrupted("Stopped. The same command resumes.")
 
     def _translate(self, block: int) -> list[str]:
         language = self._translator.direction.source

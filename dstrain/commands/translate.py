@@ -10,11 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, open_output
-from dstrain.base.messages import log
+from dstrain.base.messages import log, progress_bar
 from dstrain.corpus.lines import decode_lines, read_lines
 from dstrain.decoding.translator import Translator
 from dstrain.runtime.devices import keep_freed_memory
@@ -52,9 +50,7 @@ def translate(
     with ExitStack() as stack:
         stream = stack.enter_context(open_output(Path(output))) if output else sys.stdout.buffer
         hidden = None if output or not sys.stdout.isatty() else True
-        bar = stack.enter_context(
-            tqdm(desc="Translating", unit=" lines", leave=False, disable=hidden)
-        )
+        bar = stack.enter_context(progress_bar(desc="Translating", unit=" lines", disable=hidden))
         for window in windows:
             for sentence in window if trace else []:
                 log.info("\n".join([sentence, *translator.trace(sentence, **options)]))

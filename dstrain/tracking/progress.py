@@ -2,43 +2,32 @@
 
 import logging
 import time
+from contextlib import ExitStack
 from typing import Any
 
-from tqdm import tqdm
-
-from dstrain.base.messages import log
+from dstrain.base.messages import log, progress_bar
 
 _LOG_FILE_SECONDS = 15.0
+_LAYOUT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
-class ProgressLine:
+class ProgressLine(ExitStack):
     def __init__(self) -> None:
+        super().__init__()
         hidden = None if log.isEnabledFor(logging.INFO) else True
-        self._bar = tqdm(
-            total=1.0,
-            bar_format="{percentage:3.0f}%|{bar}| {desc}",
-            disable=hidden,
-            leave=False,
-            dynamic_ncols=True,
-        )
+        bar = progress_bar(total=1.0, bar_format=_LAYOUT, disable=hidden, dynamic_ncols=True)
+        self._bar = self.enter_context(bar)
         self._first: tuple[float, float] | None = None
-        self._position, self._time_left, self._figures = "", "", ""
+        self._position, self._figures, self._time_left = "", "", ""
         self._last_printed = -_LOG_FILE_SECONDS
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()
 
     def update(self, step: int, progress: float) -> None:
         now = time.monotonic()
-        self._first = self._first or (now, progress)
-        first_time, first_progress = self._first
-        self._position = f"step {step}"
+        first_time, first_progress = self._first = self._first or (now, progress)
         if progress > first_progress:
             seconds = (1 - progress) * (now - first_time) / (progress - first_progress)
-            self._time_left = f", {tqdm.format_interval(seconds)} left"
+            self._time_left = f", {self._bar.format_interval(seconds)} left"
+        self._position = f"step {step}"
         self._bar.set_description_str(self._text(), refresh=False)
         self._bar.update(progress - self._bar.n)
 

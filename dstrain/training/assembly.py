@@ -88,6 +88,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
         attempt = trainer.attempt
+        cleanup.enter_context(attempt.progress_line)
         record.engine = record.engine.model_copy(update=asdict(attempt.engine.path))
         with ranks.together():
             if ranks.is_first:

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import batched, chain, islice
 from pathlib import Path
 
-from tqdm import tqdm
-
 from dstrain.base.errors import UserError
 from dstrain.base.files import remove
 from dstrain.base.languages import base_language, find_language, is_unspaced
+from dstrain.base.messages import progress_bar
 from dstrain.commands.preparation.inputs import CorpusInputs
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.conventions import Convention
@@ -57,16 +56,8 @@ class CorpusText:
             if split != "train":
                 self.held_out[split] = _read_held_out(readers, split)
         counts = self.counts["train"] = Counter(read=0, empty=0)
-        pairs = tqdm(
-            chain(*inputs.parallel["train"]),
-            "Reading train",
-            unit=" pairs",
-            unit_scale=True,
-            leave=False,
-            disable=None,
-        )
 
-        def not_empty() -> Iterator[Record]:
+        def not_empty(pairs: Iterable[Record]) -> Iterator[Record]:
             for pair in pairs:
                 counts["read"] += 1
                 if filters.keep_empty or (pair[0].strip() and pair[1].strip()):
@@ -74,9 +65,11 @@ class CorpusText:
                 else:
                     counts["empty"] += 1
 
-        self.shuffled["train"] = scatter(
-            not_empty(), self.scratch / "train", self.seed, not filters.keep_repeats
-        )
+        pairs = chain(*inputs.parallel["train"])
+        with progress_bar(pairs, "Reading train", unit=" pairs", unit_scale=True) as shown:
+            self.shuffled["train"] = scatter(
+                not_empty(shown), self.scratch / "train", self.seed, not filters.keep_repeats
+            )
         if counts["read"] == counts["empty"]:
             raise UserError(
                 f"{inputs.parallel['train'][0].files[0]} holds no pair with text on both sides."
