@@ -64,9 +64,8 @@ def _of_run(run: RunFolder, choice: str, count: int) -> dict[str, Path | Checkpo
         checkpoints = {int(path.name[5:]): path for path in list_checkpoints(run.checkpoints)}
         found = dict(sorted((checkpoints | found).items(), reverse=True))
     # Beyond the number kept, the snapshots are a mix of the best and the last.
-    available = min(
-        len(found), max(recipe.average.keep, recipe.checkpoint.keep * (choice == "last"))
-    )
+    kept = max(recipe.average.keep, recipe.checkpoint.keep if choice == "last" else 0)
+    available = min(len(found), kept)
     if not 1 <= count <= available:
         raise UserError(
             f"{run.path} has kept its {choice} {available} models, so --{choice} {count} is not "

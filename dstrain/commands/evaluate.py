@@ -58,7 +58,7 @@ def evaluate(
     folders = [find_model_folder(Path(path)) for path in paths]
     is_in_run = folders[0].name == "model" and RunRecord.read(folders[0].parent)
     home = RunFolder(folders[0].parent if is_in_run else folders[0])
-    # All that decides the scores, whose digest names the folder.
+    # All that decides the scores. Its digest names the folder.
     basis: dict[str, Any] = {
         "model": {
             "step": (read_provenance(folders[0]) or Provenance()).step,
@@ -80,10 +80,8 @@ def evaluate(
             | {"also_in_train": corpus.overlap(each)}
             for each in splits
         }
-        where = {"data": corpus.location, "device": device_name(translator.device)}
-        record = EvaluationRecord(
-            **basis | where, splits=scores, sends_text=send_text, time=time.time()
-        )
+        basis |= {"data": corpus.location, "device": device_name(translator.device)}
+        record = EvaluationRecord(**basis, splits=scores, sends_text=send_text, time=time.time())
         record.write(staging)
         remove(folder)
     log.info("The translations and scores are in %s.", folder)
@@ -107,11 +105,9 @@ def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Transla
     held_out = corpus.manifest.held_out
     if not held_out:
         raise UserError(f"{corpus.location} has no dev or test pairs. Prepare it with --dev.")
-    named = {name: [split] for name, split in corpus.manifest.test_sets.items()}
-    choices = {split: [split] for split in held_out}
-    choices = (
-        ({"test": list(corpus.manifest.test_sets.values())} if named else {}) | named | choices
-    )
+    tests = corpus.manifest.test_sets
+    choices = {"test": list(tests.values())} if tests else {}
+    choices |= {name: [tests[name]] for name in tests} | {split: [split] for split in held_out}
     if unknown := [name for name in asked if name not in choices]:
         hint = nearest_name_hint(unknown[0], choices)
         raise UserError(f"{corpus.location} has no dev or test split {unknown[0]!r}. {hint}")

@@ -112,9 +112,8 @@ class RunFolder(OutputFolder):
             return "FINISHED"
         if not (usage := UsageRecord.read(self.path)):
             return "RUNNING"
-        return usage.ending or (
-            "KILLED" if time.time() - usage.time > _SILENT_SECONDS else "RUNNING"
-        )
+        is_silent = time.time() - usage.time > _SILENT_SECONDS
+        return usage.ending or ("KILLED" if is_silent else "RUNNING")
 
     def attempt_mark(self) -> tuple[int, int]:
         """Changes with each attempt, which rewrites the run's record and its metrics."""

@@ -25,7 +25,7 @@ class Stored(Fields):
     file_name: ClassVar[str]
     newest_format: ClassVar[int] = 1
     # The file that it was read from.
-    _path: Path = Path()
+    _path = Path()
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

@@ -67,25 +67,17 @@ class Corpus:
             chosen.pop("mono_sample", None)
         identity = digest([self._parallel_fingerprint, has_mono and self._mono_fingerprint, chosen])
         paths = self._prefixes | {"aspec": self.aspec}
-        flags = {"src": self.src, "tgt": self.tgt} | {
-            flag: [Path(path).absolute() for path in as_list(given)]
-            for flag, given in paths.items()
-        }
-        mono = [
-            f"{language}={path.absolute()}"
-            for language, files in self._inputs.mono.items()
-            for path in files
-        ]
-        tests = [
+        flags: dict[str, Any] = {"src": self.src, "tgt": self.tgt}
+        for flag, given in paths.items():
+            flags[flag] = [Path(path).absolute() for path in as_list(given)]
+        flags["test"] = [
             f"{split.removeprefix('test.')}={Path(path).absolute()}"
             for split, path in splits_of_tests(self.test).items()
         ]
-        columns = ",".join(self._inputs.columns) or None
-        return flags | {
-            "test": tests,
-            "columns": columns,
-            "mono": mono * has_mono,
-        } | chosen, identity
+        flags["columns"] = ",".join(self._inputs.columns) or None
+        mono = self._inputs.mono if has_mono else {}
+        flags["mono"] = [f"{code}={path.absolute()}" for code in mono for path in mono[code]]
+        return flags | chosen, identity
 
     def check_for(self, recipe: Recipe, options: Preparation) -> None:
         if recipe.objective.resolved().reads_pairs:

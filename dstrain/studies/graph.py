@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ MAX_JOBS = 5000
 _INCIDENTAL = {"checkpoint", "log", "tracking"}
 
 # One value for each key of the grids of a stage and its ancestors.
-Point = dict[str, Any]
+type Point = dict[str, Any]
 
 
 class Training(NamedTuple):
@@ -98,11 +98,9 @@ class Graph:
             raise UserError(f"{self._path}: the stages {cycle} form a cycle.") from error
         grids: dict[str, dict[str, list[Any]]] = {}
         for name in order:
-            inherited = [grids[parent] for parent in stages[name].parents.values()]
+            inherited = [grids[parent].items() for parent in stages[name].parents.values()]
             grids[name] = {}
-            for key, values in (
-                pair for g in (*inherited, stages[name].grid) for pair in g.items()
-            ):
+            for key, values in chain(*inherited, stages[name].grid.items()):
                 if grids[name].setdefault(key, values) != values:
                     raise UserError(
                         f"{self._path}, stage {name}: it and its parents vary {key} together, so "
@@ -117,8 +115,8 @@ class Graph:
         study = self._study
         parents = {name for stage in study.stages.values() for name in stage.parents.values()}
         systems = study.systems or {name: System() for name in study.stages if name not in parents}
-        seeds: list[Any] = list(dict.fromkeys(study.seeds or [])) or [None]
-        seeds = [None] if "seed" in self._overrides else seeds
+        chosen = dict.fromkeys([] if "seed" in self._overrides else study.seeds or [])
+        seeds = [{"seed": seed} for seed in chosen] or [{}]
         for name, system in systems.items():
             with self._blaming(f"system {name}"):
                 _refuse_unknown("stage", stage := system.stage or name, study.stages)
@@ -134,25 +132,23 @@ class Graph:
                     jobs = [(run.id, self._evaluate(run, system).id) for run in runs]
                 yield Compared(name=_label(name, point), paper_bleu=system.paper_bleu, jobs=jobs)
 
-    def _recipe(self, name: str, point: Point, seed: int | None) -> tuple[Recipe, Path]:
+    def _recipe(self, name: str, point: Point, seed: Point) -> tuple[Recipe, Path]:
         stage = self._study.stages[name]
         varied = {key: point[key] for key in stage.grid if key != "ds_config"}
         settings = flatten(self._study.settings) | flatten(stage.settings) | varied
-        settings |= self._overrides | ({} if seed is None else {"seed": seed})
         with self._blaming(f"stage {name}"):
             file = find_file(stage.recipe, "recipe", "recipes", ".yaml", self._path.parent)
-            return load_recipe(file, settings), file
+            return load_recipe(file, settings | self._overrides | seed), file
 
-    def _train(self, name: str, point: Point, seed: int | None) -> Job:
+    def _train(self, name: str, point: Point, seed: Point) -> Job:
         stage = self._study.stages[name]
         point = {key: point[key] for key in self._grids[name]}
-        label = _label(name, point | ({} if seed is None else {"seed": seed}))
-        if (known := self._made.get(repr((name, point, seed)))) is not None:
-            return known
+        if (asked := repr((name, point, seed))) in self._made:
+            return self._made[asked]
         recipe, file = self._recipe(name, point, seed)
         data = self._prepare(self._data_name(stage))
         # Seeds repeat the compared stage only; all of them share its pretraining.
-        parents = {flag: self._train(each, point, None) for flag, each in stage.parents.items()}
+        parents = {flag: self._train(each, point, {}) for flag, each in stage.parents.items()}
         config: Any = point["ds_config"] if "ds_config" in stage.grid else stage.ds_config
         with self._blaming(f"stage {name}"):
             self._corpus.check_for(recipe, self._study.data[self._data_name(stage)])
@@ -164,22 +160,18 @@ class Graph:
             engine = load_engine_settings(config, None).config if config else None
         after = [data.id, *(parent.id for parent in parents.values())]
         identity = digest([_decisive(recipe), engine, stage.needs, after, list(parents)])
-        folder, copies = (
-            self._place("runs", label, identity),
-            self._folder.path / "recipes" / identity,
-        )
-        frozen = copies / f"{file.stem}.yaml"
+        label, copies = _label(name, point | seed), self._folder.path / "recipes" / identity
+        folder, frozen = self._place("runs", label, identity), copies / f"{file.stem}.yaml"
         self.copies[frozen] = as_yaml(recipe)
         if config:
             text, config = config.read_text("utf-8"), copies / f"{config.stem}.json"
             self.copies[config] = text
         flags = {"data": self._path_of(data), "out": self._folder.path / folder}
         flags |= {flag: self._path_of(parent) for flag, parent in parents.items()}
-        flags["ds_config"] = config
-        job = self._add(identity, label, folder, after, stage.needs, "train", [frozen], flags)
+        arguments = command_line("train", [frozen], flags | {"ds_config": config})
         self.trainings.setdefault(identity, Training(recipe, config, data))
-        self._made[repr((name, point, seed))] = job
-        return job
+        self._made[asked] = self._add(identity, label, folder, after, stage.needs, arguments)
+        return self._made[asked]
 
     def _check_parent(self, parent: Job, flag: str, recipe: Recipe, data: Job) -> None:
         theirs, _, their_data = self.trainings[parent.id]
@@ -190,30 +182,24 @@ class Graph:
                 "Give both stages the same data."
             )
         source, target = self._corpus.languages
-        wanted = {"init": [source, target], "init_encoder": [source], "init_decoder": [target]}[
-            flag
-        ]
+        wanted = {"init_encoder": [source], "init_decoder": [target]}.get(flag, [source, target])
         seen = theirs.data.languages or wanted
         if recipe.model.decoder_layers and (unseen := set(wanted) - set(seen)):
             raise UserError(f"its {flag}, {parent.name}, is not pretrained on {min(unseen)}.")
 
     def _prepare(self, name: str) -> Job:
         if name not in self._made:
-            stages = self._study.stages
-            has_mono = any(
-                not self._recipe(user, {key: x[0] for key, x in stage.grid.items()}, None)[0]
-                .objective.resolved()
-                .reads_pairs
-                for user, stage in stages.items()
+            recipes = (
+                self._recipe(user, {key: values[0] for key, values in stage.grid.items()}, {})[0]
+                for user, stage in self._study.stages.items()
                 if self._data_name(stage) == name
             )
+            has_mono = not all(recipe.objective.resolved().reads_pairs for recipe in recipes)
             with self._blaming(f"data {name}"):
                 flags, identity = self._corpus.preparation(self._study.data[name], has_mono)
             folder = self._place("data", name, identity)
-            flags |= {"out": self._folder.path / folder}
-            self._made[name] = self._add(
-                identity, name, folder, [], Needs("cpu"), "prepare", [], flags
-            )
+            arguments = command_line("prepare", [], flags | {"out": self._folder.path / folder})
+            self._made[name] = self._add(identity, name, folder, [], Needs("cpu"), arguments)
         return self._made[name]
 
     def _evaluate(self, run: Job, system: System) -> Job:
@@ -232,32 +218,23 @@ class Graph:
         flags = {"data": self._path_of(training.data), "name": identity} | options
         folder, name = f"{run.folder}/evaluations/{identity}", f"{run.name}: evaluate"
         needs = Needs("cpu" if run.needs.unit == "cpu" else "gpu")
-        return self._add(
-            identity, name, folder, [run.id], needs, "evaluate", [self._path_of(run)], flags
-        )
+        arguments = command_line("evaluate", [self._path_of(run)], flags)
+        return self._add(identity, name, folder, [run.id], needs, arguments)
 
     def _add(
-        self,
-        identity: str,
-        name: str,
-        folder: str,
-        after: list[str],
-        needs: Needs,
-        kind: Any,
-        words: list[Path],
-        flags: Mapping[str, Any],
+        self, key: str, name: str, folder: str, after: list[str], needs: Needs, words: list[Any]
     ) -> Job:
         """Stages with the same identity are one job."""
         job = Job(
-            id=identity,
+            id=key,
             name=name,
-            kind=kind,
+            kind=words[0],
             folder=folder,
             after=list(dict.fromkeys(after)),
             needs=needs,
-            arguments=command_line(kind, words, flags),
+            arguments=words,
         )
-        return self._jobs.setdefault(identity, job)
+        return self._jobs.setdefault(key, job)
 
     def _path_of(self, job: Job) -> Path:
         return self._folder.path / job.folder

@@ -51,7 +51,7 @@ class LocalRunner:
             with on_stop_signals(signals.note):
                 has_news = True
                 while has_news or self._running:
-                    if signals.should_stop(True, 0) and not self._is_stopping:
+                    if signals.should_stop(True, 0):
                         self._stop()
                     if has_news and not self._is_stopping:
                         self._start_ready()
@@ -68,10 +68,11 @@ class LocalRunner:
             raise Interrupted("The study was stopped. The same command continues it.")
 
     def _stop(self) -> None:
-        self._is_stopping = True
-        for process, _ in self._running.values():
-            # srun passes this one on, but answers SIGTERM by killing its tasks.
-            process.send_signal(signal.SIGUSR1)
+        if not self._is_stopping:
+            self._is_stopping = True
+            for process, _ in self._running.values():
+                # srun passes this one on, but answers SIGTERM by killing its tasks.
+                process.send_signal(signal.SIGUSR1)
 
     def _start_ready(self) -> None:
         for job in self._order:
@@ -124,9 +125,7 @@ class LocalRunner:
             else:
                 self._note(job, *self._folder.failure(job))
         # A stage stops by itself when the allocation's time is nearly up.
-        if not self._is_stopping and any(
-            self._record.jobs[key].state == "stopped" for key in ended
-        ):
+        if any(self._record.jobs[key].state == "stopped" for key in ended):
             self._stop()
         return bool(ended)
 
@@ -138,5 +137,5 @@ class LocalRunner:
 
 def slots_for(record: Record) -> Slots:
     """The same for every attempt at a study, so that its timings compare."""
-    trained = {record.jobs[run].id: record.jobs[run] for x in record.systems for run, _ in x.jobs}
-    return Slots(sum(job.needs.amount for job in trained.values()))
+    trained = {run for system in record.systems for run, _ in system.jobs}
+    return Slots(sum(record.jobs[run].needs.amount for run in trained))

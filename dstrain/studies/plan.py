@@ -10,8 +10,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dstrain.base.errors import RunError, UnsupportedError, UserError
 from dstrain.base.files import Paths, as_list, digest
 from dstrain.base.messages import log
@@ -66,32 +64,26 @@ def plan(
     settings = load_recipe(recipe, overrides)
     if not data or out or any(corpus.values()):
         raise UserError("A recipe is planned on a prepared corpus. Give --data, and no other.")
+    request, devices = _request(settings, as_list(data), ds_config), devices or _DEVICES
     try:
-        trial = _try(settings, as_list(data), ds_config, seconds, {})
+        trial = in_new_process(_try, request, seconds, {})
     except UnsupportedError as error:
-        sizes = _state_sizes(settings, as_list(data), max(devices or _DEVICES))
+        sizes = _state_sizes(request, max(devices))
         raise UnsupportedError(f"There can be no trial on this device. {error} {sizes}") from error
     bandwidth = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
-    lowest = 0 if trial.engine.precision == "fp32" or trial.engine.stage == 0 else 1
+    stages = range(0 if trial.engine.precision == "fp32" or trial.engine.stage == 0 else 1, 4)
     return {
         "measured": _measured(trial),
         "bandwidth": bandwidth,
         "may_stop_early": settings.valid.patience > 0,
-        "memory": [
-            projection.memory(trial, stage, count)
-            for count in devices or _DEVICES
-            for stage in range(lowest, 4)
-        ],
-        "time": [projection.timing(trial, settings, n, bandwidth) for n in devices or _DEVICES],
+        "memory": [projection.memory(trial, stage, n) for n in devices for stage in stages],
+        "time": [projection.timing(trial, settings, n, bandwidth) for n in devices],
     }
 
 
-def _state_sizes(recipe: Recipe, data: Sequence[str | Path], devices: int) -> str:
-    task, _ = Request("", recipe, data, "", None, {}, 0).plan()
-    count = sum(
-        weight.numel() for weight in task.empty_objective(torch.device("meta")).parameters()
-    )
-    optimizer = 8 if recipe.optimizer.name == "adam" else 4
+def _state_sizes(request: Request, devices: int) -> str:
+    count = request.plan()[0].parameters
+    optimizer = 8 if request.recipe.optimizer.name == "adam" else 4
     sizes = (
         projection.bytes_per_parameter(2, 6, optimizer + 4, stage, devices) for stage in (1, 2, 3)
     )
@@ -110,19 +102,12 @@ def _is_study(given: Described) -> bool:
     return str(given) in shipped or (path.is_file() and _is_study(read_mapping(path, "recipe")))
 
 
-def _try(
-    recipe: Recipe,
-    data: Sequence[str | Path],
-    ds_config: str | Path | None,
-    seconds: float,
-    environment: dict[str, str],
-) -> Trial:
-    # A process of its own, as a peak of memory cannot be reset.
-    request = Request("trial", recipe, data, "", ds_config, {}, time.time())
-    return in_new_process(_as_trial_process, request, seconds, environment)
+def _request(recipe: Recipe, data: Sequence[str | Path], ds_config: str | Path | None) -> Request:
+    return Request("trial", recipe, data, "", ds_config, {}, time.time())
 
 
-def _as_trial_process(request: Request, seconds: float, environment: dict[str, str]) -> Trial:
+def _try(request: Request, seconds: float, environment: dict[str, str]) -> Trial:
+    """For a process of its own, as a peak of memory cannot be reset."""
     os.environ.update(environment, RANK="0", WORLD_SIZE="1")
     obey_parent()
     log.setLevel(logging.ERROR)
@@ -159,37 +144,27 @@ def _plan_study(
             raise RunError(f"Preparing {data.name} failed: see {folder.log(data)}.")
         # Stages that differ in nothing that takes time, such as the seed, share a trial.
         shape = recipe.model_dump(include={"model", "objective", "data", "train"})
-        alike = digest(
-            [
-                shape,
-                recipe.optimizer.name,
-                recipe.valid.beam,
-                config and config.read_text("utf-8"),
-                data.id,
-            ]
-        )
+        engine = config and config.read_text("utf-8")
+        alike = digest([shape, recipe.optimizer.name, recipe.valid.beam, engine, data.id])
         if alike not in trials:
             log.info("Trying %s.", job.name)
+            request = _request(recipe, [folder.path / data.folder], config)
             try:
-                trials[alike] = _try(
-                    recipe, [folder.path / data.folder], config, seconds, environment
-                )
+                trials[alike] = in_new_process(_try, request, seconds, environment)
             except UnsupportedError as error:
                 trials[alike] = str(error)
         row = {"stage": job.name, "is_done": folder.is_done(job)}
         if isinstance(trial := trials[alike], str):
             stages.append(row | {"warning": trial})
             continue
-        count = job.needs.amount * (
-            slots.per_host if job.needs.unit == "node" and trial.is_gpu else 1
-        )
+        unit, amount = job.needs
+        count = amount * slots.per_host if unit == "node" and trial.is_gpu else amount
         speed = bandwidth or projection.ASSUMED_BANDWIDTH[trial.is_gpu]
         figures = projection.memory(trial, trial.stage(count), count)
         figures |= projection.timing(trial, recipe, count, speed)
         stages.append(row | {"parameters": trial.parameters} | figures)
-        ends[key] = max(ends[parent] for parent in job.after) + figures["hours"] * (
-            not row["is_done"]
-        )
+        hours = 0 if row["is_done"] else figures["hours"]
+        ends[key] = max(ends[parent] for parent in job.after) + hours
     left: list[dict[str, Any]] = [row for row in stages if "hours" in row and not row["is_done"]]
     totals = {name: sum(row[name] for row in left) for name in ("device_hours", "cost")}
     here = len(slots.hosts) * slots.per_host

@@ -49,19 +49,16 @@ def timing(trial: Trial, recipe: Recipe, devices: int, bandwidth: float) -> dict
     rows, stage = math.ceil(trial.rows / devices), trial.stage(devices)
     passes = math.ceil(rows / trial.micro_batch_rows)
     # In units of one all-reduce of the gradients; a gather or a scatter is half of one.
-    traffic = (1, 1, passes / 2 + 0.5, 1.5 * passes)[stage] + 0.5 * (
-        recipe.optimizer.name == "muon"
-    )
+    traffic = (1, 1, passes / 2 + 0.5, 1.5 * passes)[stage]
+    traffic += 0.5 if recipe.optimizer.name == "muon" else 0
     talking = (devices > 1) * traffic * 4 * trial.parameters / (bandwidth * 1e9)
     step = rows * trial.row_seconds + trial.update_seconds / (devices if stage else 1) + talking
     tokens, train, valid = trial.rows * trial.row_tokens, recipe.train, recipe.valid
-    steps = min(
-        train.max_steps or math.inf, (train.epoch_limit or math.inf) * trial.epoch_tokens / tokens
-    )
+    most_tokens = (train.epoch_limit or math.inf) * trial.epoch_tokens
+    steps = min(train.max_steps or math.inf, most_tokens / tokens)
     validation = trial.validation_seconds / devices
-    ending = (
-        trial.start_seconds + validation * (1 + bool(recipe.average.final)) + trial.save_seconds
-    )
+    closing_validations = 2 if recipe.average.final else 1
+    ending = trial.start_seconds + closing_validations * validation + trial.save_seconds
     each = step + (validation / valid.every_steps if valid.every_steps else 0)
     each += trial.save_seconds * max(
         1 / (recipe.checkpoint.every_steps or math.inf),

@@ -11,16 +11,12 @@ from dstrain.studies.schema import Needs
 
 def submissions(folder: StudyFolder, record: Record, site: Site) -> dict[str, Submission]:
     """For each job that is not done."""
-    return {
-        job.id: Submission.of(
-            _resources(site, job.needs),
-            job.arguments,
-            f"{record.name}: {job.name}",
-            folder.log(job),
-        )
-        for job in record.jobs.values()
-        if not folder.is_done(job)
-    }
+    pending = {}
+    for job in record.jobs.values():
+        if not folder.is_done(job):
+            resources, name = _resources(site, job.needs), f"{record.name}: {job.name}"
+            pending[job.id] = Submission.of(resources, job.arguments, name, folder.log(job))
+    return pending
 
 
 def _resources(site: Site, needs: Needs) -> Site:
@@ -33,11 +29,8 @@ def _resources(site: Site, needs: Needs) -> Site:
             f"A stage needs {needs}, but the site has {site.gpus_per_node} on a node. "
             "Have it ask for nodes."
         )
-    changes |= {
-        "nodes": 1,
-        "ranks_per_node": needs.amount,
-        "gpus_per_node": needs.amount * has_gpus,
-    }
+    gpus = needs.amount if has_gpus else 0
+    changes |= {"nodes": 1, "ranks_per_node": needs.amount, "gpus_per_node": gpus}
     if needs.unit == "cpu":
         changes["partition"] = site.cpu_partition or site.partition
     return site.model_copy(update=changes)

@@ -19,9 +19,8 @@ class Needs(NamedTuple):
     amount: int = 1
 
     def __str__(self) -> str:
-        return (
-            "cpu" if self.unit == "cpu" else f"{self.amount} {self.unit}{'s' * (self.amount > 1)}"
-        )
+        unit, amount = self
+        return "cpu" if unit == "cpu" else f"{amount} {unit}{'s' * (amount > 1)}"
 
 
 def _parse_needs(text: object) -> Needs:

@@ -48,10 +48,8 @@ def study(
     record.sends_text = send_text
     folder.refuse_foreign()
     if dry_run:
-        states = {
-            key: ("done" if folder.is_done(job) else "to run", "")
-            for key, job in record.jobs.items()
-        }
+        done = {job.id for job in record.jobs.values() if folder.is_done(job)}
+        states = {key: ("done" if key in done else "to run", "") for key in record.jobs}
         pending = queue.submissions(folder, record, site).values() if site else []
         scripts = [submission.as_shell() for submission in pending]
         return {"stages": control.describe(folder, record, states), "scripts": scripts}

@@ -10,17 +10,12 @@ SQLITE = "sqlite:///"
 
 
 def tracking_uri() -> str:
-    return (
-        os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{Path.home() / '.dstrain' / 'mlflow.db'}"
-    )
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{Path.home() / '.dstrain/mlflow.db'}"
 
 
 def database_file(uri: str) -> Path | None:
-    return (
-        Path(uri.removeprefix(SQLITE)).absolute()
-        if uri.startswith(SQLITE) and "?" not in uri
-        else None
-    )
+    is_file = uri.startswith(SQLITE) and "?" not in uri
+    return Path(uri.removeprefix(SQLITE)).absolute() if is_file else None
 
 
 def is_local() -> bool:
@@ -29,9 +24,8 @@ def is_local() -> bool:
 
 def jobs_write_to_mlflow() -> bool:
     """SQLite's locks cannot be trusted across nodes, so Slurm jobs leave it to `dstrain mirror`."""
-    return MIRRORED_ELSEWHERE not in os.environ and not (
-        is_local() and "SLURM_JOB_ID" in os.environ
-    )
+    is_unsafe = is_local() and "SLURM_JOB_ID" in os.environ
+    return MIRRORED_ELSEWHERE not in os.environ and not is_unsafe
 
 
 def how_to_open() -> str:

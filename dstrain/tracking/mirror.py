@@ -21,16 +21,13 @@ class Mirror:
         self._problem: str | None = None
         self._is_complete = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(
-            target=self._keep_sending, name="dstrain-mlflow", daemon=True
-        )
+        self._thread = threading.Thread(target=self._keep_sending, daemon=True)
         self._thread.start()
 
     def close(self, seconds_left: float = float("inf")) -> None:
         self._closing.set()
-        self._thread.join(
-            _LOCAL_WAIT_SECONDS if is_local() else min(_SERVER_WAIT_SECONDS, max(seconds_left, 1.0))
-        )
+        for_server = min(_SERVER_WAIT_SECONDS, max(seconds_left, 1.0))
+        self._thread.join(_LOCAL_WAIT_SECONDS if is_local() else for_server)
         if not self._is_complete:
             log.warning(
                 "MLflow lacks part of this run (%s). The run folder has it all; "

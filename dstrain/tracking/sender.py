@@ -62,16 +62,13 @@ class Sender:
         path = self.folder.path
         record = RunRecord.read(path)
         assert record is not None
-        self.run = client.open_run(record.tracking.experiment, record.id_in_mlflow, path.name, path)
+        identity = record.id_in_mlflow
+        self.run = client.open_run(record.tracking.experiment, identity, path.name, path)
         self._tags = tags = dict(self.run.data.tags)
         original = Path(tags.get(FOLDER_TAG, path))
         with suppress(OSError, UserError):
             theirs = not path.samefile(original) and RunRecord.read(original)
-            if (
-                theirs
-                and theirs.id_in_mlflow == record.id_in_mlflow
-                and self.folder.is_copy(record)
-            ):
+            if theirs and theirs.id_in_mlflow == identity and self.folder.is_copy(record):
                 return False
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))

@@ -27,9 +27,8 @@ class Usage:
         hours = (time.monotonic() - self._start) / 3600
         device_hours = hours * self._record.hardware.world_size
         cost = device_hours * self._record.settings.tracking.price_per_device_hour
-        return Spending.total(
-            self._earlier, Spending(hours=hours, device_hours=device_hours, cost=cost)
-        )
+        own = Spending(hours=hours, device_hours=device_hours, cost=cost)
+        return Spending.total(self._earlier, own)
 
     def lineage(self) -> dict[str, Spending]:
         """By id, for this run and every run that it descends from."""

@@ -1,35 +1,20 @@
 """One attempt at a run, on one rank: claim the folder, build or restore the parts, and train."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
-import torch
-
 from dstrain.base.errors import Interrupted, UnsupportedError
 from dstrain.base.messages import log
 from dstrain.model.initialisation import initialise
-from dstrain.model.stored import read_provenance
 from dstrain.runs.folder import RunFolder
-from dstrain.runs.records import (
-    EngineRecord,
-    Hardware,
-    Provenance,
-    RunDefinition,
-    RunRecord,
-    Spending,
-    Status,
-    Summary,
-    Unsupported,
-)
+from dstrain.runs.records import Status, Summary, Unsupported
 from dstrain.runtime.devices import device_name, keep_freed_memory, matmul_rate, return_freed_memory
 from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.address import jobs_write_to_mlflow
 from dstrain.tracking.meter import Meter
 from dstrain.tracking.mirror import Mirror
-from dstrain.tracking.provenance import code_versions
 from dstrain.tracking.sender import Sender
 from dstrain.tracking.usage import Usage
 from dstrain.training.attempt import Attempt
@@ -49,7 +34,7 @@ from dstrain.training.memory import (
     too_few_tokens,
 )
 from dstrain.training.parents import Parents
-from dstrain.training.record import continue_run
+from dstrain.training.record import continue_run, describe
 from dstrain.training.request import Request
 from dstrain.training.selection import Selection
 from dstrain.training.task import Task
@@ -110,7 +95,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                 ranks.raise_first(Interrupted(message))
             with ranks.together():
                 if ranks.is_first:
-                    _summarise(attempt, reason).write(run.path)
+                    attempt.summary(reason).write(run.path)
             ending = "FINISHED"
         finally:
             usage.save_if_possible(ending)
@@ -208,46 +193,3 @@ def assemble(
     clock = Clock(recipe, usage, state.totals)
     attempt = Attempt(task, run, ranks, engine, state, usage, meter, clock)
     return Trainer(attempt, feed, Selection(attempt, validator), should_stop), room
-
-
-def describe(
-    definition: RunDefinition, run_id: str, settings: EngineSettings, ranks: Ranks
-) -> RunRecord:
-    return RunRecord(
-        **dict(definition),
-        id=run_id,
-        engine=EngineRecord(
-            ds_config=settings.name,
-            zero_stage=settings.stage,
-            precision=settings.precision,
-            offload="+".join(settings.offload) or "none",
-        ),
-        deepspeed=settings.config,
-        hardware=Hardware(
-            device=device_name(ranks.device),
-            world_size=ranks.size,
-            nodes=len(set(ranks.hosts)),
-            threads_per_rank=torch.get_num_threads(),
-        ),
-        code=code_versions(),
-    )
-
-
-def _summarise(attempt: Attempt, reason: str) -> Summary:
-    best, settings = read_provenance(attempt.run.model) or Provenance(), attempt.engine.settings
-    figures = best.scores | attempt.meter.overall() | attempt.usage.spending().as_dict()
-    totals = Spending.total(*attempt.usage.lineage().values())
-    return Summary(
-        steps=attempt.state.step,
-        stopped_by=reason,
-        skipped_steps=attempt.state.skipped_steps,
-        best_step=best.step,
-        averaged_steps=best.averaged_steps,
-        parameters=attempt.task.parameters,
-        world_size=attempt.ranks.size,
-        ds_config=settings.name,
-        zero_stage=settings.stage,
-        precision=settings.precision,
-        time=time.time(),
-        **figures | {f"total_{name}": value for name, value in totals},
-    )

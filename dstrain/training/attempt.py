@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dstrain.base.errors import RunError
+from dstrain.model.stored import read_provenance
 from dstrain.runs.folder import RunFolder
+from dstrain.runs.records import Provenance, Spending, Summary
 from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.meter import Meter
 from dstrain.tracking.progress import ProgressLine
@@ -34,6 +36,25 @@ class Attempt:
         with self.ranks.together():
             if self.ranks.is_first:
                 self.run.append_metrics(line)
+
+    def summary(self, stopped_by: str) -> Summary:
+        best = read_provenance(self.run.model) or Provenance()
+        figures = best.scores | self.meter.overall() | self.usage.spending().as_dict()
+        totals = Spending.total(*self.usage.lineage().values())
+        return Summary(
+            steps=self.state.step,
+            stopped_by=stopped_by,
+            skipped_steps=self.state.skipped_steps,
+            best_step=best.step,
+            averaged_steps=best.averaged_steps,
+            parameters=self.task.parameters,
+            world_size=self.ranks.size,
+            ds_config=self.engine.settings.name,
+            zero_stage=self.engine.settings.stage,
+            precision=self.engine.settings.precision,
+            time=time.time(),
+            **figures | {f"total_{name}": value for name, value in totals},
+        )
 
     def give_up(self) -> None:
         message = (

@@ -78,16 +78,12 @@ class Parents:
 
 def lineage(*model_folders: Path) -> dict[str, Spending]:
     """Usage by run id, so that an ancestor of several models counts once."""
-    by_run = {}
+    by_run: dict[str, Spending] = {}
     for folder in model_folders:
         provenance = read_provenance(folder) or Provenance()
         by_run |= provenance.usage
         # The model knows its run's usage up to its own step; the run folder knows all of it.
-        if (
-            provenance.run
-            and (usage := UsageRecord.read(folder.parent))
-            and usage.run == provenance.run
-        ):
+        if (usage := UsageRecord.read(folder.parent)) and usage.run == provenance.run:
             by_run[usage.run] = Spending.total(usage)
     return by_run
 

@@ -1,13 +1,19 @@
-"""Whether a new attempt may continue the run that a folder holds."""
+"""`run.json`: what an attempt was given, and whether it may continue the run in its folder."""
 
 import uuid
 from typing import Any
 
+import torch
+
 from dstrain.base.errors import UserError
 from dstrain.config.recipe import flatten
 from dstrain.runs.folder import RunFolder
-from dstrain.runs.records import RunDefinition, RunRecord, Summary
+from dstrain.runs.records import EngineRecord, Hardware, RunDefinition, RunRecord, Summary
+from dstrain.runtime.devices import device_name
+from dstrain.runtime.ranks import Ranks
+from dstrain.tracking.provenance import code_versions
 from dstrain.training.checkpoints.files import list_checkpoints
+from dstrain.training.engine.ds_config import EngineSettings
 
 _LIMITS = (
     "train.max_steps",
@@ -29,6 +35,27 @@ _FREE_TO_CHANGE = (
     "log.",
     "tracking.",
 )
+
+
+def describe(run: RunDefinition, run_id: str, settings: EngineSettings, ranks: Ranks) -> RunRecord:
+    return RunRecord(
+        **dict(run),
+        id=run_id,
+        engine=EngineRecord(
+            ds_config=settings.name,
+            zero_stage=settings.stage,
+            precision=settings.precision,
+            offload="+".join(settings.offload) or "none",
+        ),
+        deepspeed=settings.config,
+        hardware=Hardware(
+            device=device_name(ranks.device),
+            world_size=ranks.size,
+            nodes=len(set(ranks.hosts)),
+            threads_per_rank=torch.get_num_threads(),
+        ),
+        code=code_versions(),
+    )
 
 
 def _compared(run: RunDefinition) -> dict[str, Any]:

@@ -47,15 +47,12 @@ class Selection:
                 self._keep_if_best(self._task.stored(objective), provenance)
 
     def _provenance(self, scores: Scores) -> Provenance:
-        usage = self._attempt.usage
-        return Provenance(
-            step=self._state.step, scores=scores, run=usage.run_id, usage=usage.lineage()
-        )
+        step, usage = self._state.step, self._attempt.usage
+        return Provenance(step=step, scores=scores, run=usage.run_id, usage=usage.lineage())
 
     def _keep_if_best(self, model: StoredModel, provenance: Provenance) -> None:
+        folder, metric = self._attempt.run.model, self._task.recipe.valid.metric
         # A killed run may have stored a better model than its last checkpoint knows of.
-        stored = read_provenance(folder := self._attempt.run.model)
-        if not stored or is_better(
-            provenance.scores, stored.scores, self._task.recipe.valid.metric
-        ):
+        stored = read_provenance(folder)
+        if not stored or is_better(provenance.scores, stored.scores, metric):
             model.save(folder, provenance)

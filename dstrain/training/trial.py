@@ -15,9 +15,10 @@ from dstrain.runtime.devices import device_name, peak_memory
 from dstrain.runtime.ranks import Ranks
 from dstrain.tracking.client import set_mlflow_defaults
 from dstrain.tracking.usage import Usage
-from dstrain.training.assembly import assemble, describe
+from dstrain.training.assembly import assemble
 from dstrain.training.engine.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
+from dstrain.training.record import describe
 from dstrain.training.request import Request
 from dstrain.training.task import Task
 
@@ -89,9 +90,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
             import_module("mlflow.store.tracking.sqlalchemy_store")
         trainer.take_step()
         deadline, state = time.monotonic() + seconds, trainer.attempt.state
-        while state.step < _FEWEST_STEPS or (
-            time.monotonic() < deadline and state.step < _MOST_STEPS
-        ):
+        while state.step < (_MOST_STEPS if time.monotonic() < deadline else _FEWEST_STEPS):
             trainer.take_step()
         lines = run.read_metrics()[0]
         trainer.conclude()

@@ -31,9 +31,8 @@ def as_html(
     return environment.get_template("page.html").render(
         title=title,
         warnings=warnings,
-        heading=table.heading,
+        table=table,
         rows=zip(table.body, (system.status for system in systems), strict=True),
-        caption=table.caption,
         plots={plot.title: base64.b64encode(plot.files["svg"]).decode() for plot in plots.values()},
         keys=keys,
         settings=settings,

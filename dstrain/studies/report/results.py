@@ -67,12 +67,8 @@ class Run:
         evaluation: str | None = None,
         study: str | None = None,
     ) -> None:
-        self._folder, self.record, self.open_corpus, self._study = (
-            folder,
-            record,
-            open_corpus,
-            study,
-        )
+        self._folder, self._study = folder, study
+        self.record, self.open_corpus = record, open_corpus
         self._summary = summary = Summary.read(folder.path)
         self.usage: Spending | None = summary or UsageRecord.read(folder.path)
         # By the runs that this one started from.
@@ -83,10 +79,8 @@ class Run:
         self.dev_bleu = summary.dev_bleu if summary and summary.dev_bleu is not None else seen
         self.scores: list[Score] = []
         for path, found in folder.read_evaluations():
-            is_own = found.model.is_single and (
-                not summary or found.model.step == summary.best_step
-            )
-            if path.name == evaluation or (evaluation is None and is_own):
+            is_current = not summary or found.model.step == summary.best_step
+            if path.name == evaluation or (not evaluation and is_current and found.model.is_single):
                 self.scores += [Score(self, path, found, split) for split in found.splits]
 
     @property
