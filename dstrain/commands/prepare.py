@@ -16,7 +16,7 @@ from dstrain.commands.preparation.vocabularies import (
     learn_vocabularies,
     write_vocabularies,
 )
-from dstrain.corpus.matching import match_key
+from dstrain.corpus.normalising import match_key
 from dstrain.data.encoding import Encoder, encode_buckets
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import Manifest, SplitEntry

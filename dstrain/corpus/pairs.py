@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
+from itertools import batched, zip_longest
 from pathlib import Path
 
 from dstrain.base.errors import UserError
 from dstrain.corpus.checks import Pair, checked_pairs
 from dstrain.corpus.lines import DECOMPRESSORS, read_lines
+from dstrain.corpus.normalising import composed_lines
 from dstrain.corpus.tables import TABLE_FORMATS, Table
 
 
@@ -21,7 +22,10 @@ class PairReader:
     read: Callable[[], Iterator[tuple[int, Pair]]]
 
     def __iter__(self) -> Iterator[Pair]:
-        return checked_pairs(self.read(), (self.files[0], self.files[-1]), self.languages)
+        pairs = checked_pairs(self.read(), (self.files[0], self.files[-1]), self.languages)
+        for batch in batched(pairs, 1000):
+            sources, targets = map(composed_lines, zip(*batch, strict=True))
+            yield from zip(sources, targets, strict=True)
 
 
 def _aligned(source_file: Path, target_file: Path) -> Iterator[tuple[int, Pair]]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from dstrain.base.parallel import map_in_order
 from dstrain.corpus.checks import in_wrong_script
-from dstrain.corpus.matching import match_key
+from dstrain.corpus.normalising import match_key
 from dstrain.data.filters import Filters
 from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.data.sentences import Block, take_from_block

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.base.files import parse_versioned
-from dstrain.corpus.matching import match_key
+from dstrain.corpus.normalising import match_key
 from dstrain.data.manifest import FORMAT, MANIFEST_NAME, Manifest, SplitEntry
 from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.sentences import Block, empty_block, join_blocks

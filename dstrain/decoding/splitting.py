@@ -1,7 +1,6 @@
 """A line into the parts that a model translates, and their translations back into a line."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from heapq import nlargest
 from itertools import pairwise
@@ -9,22 +8,22 @@ from operator import itemgetter
 
 from dstrain.base.languages import is_unspaced
 from dstrain.corpus.lines import as_one_line
+from dstrain.corpus.normalising import composed
 from dstrain.corpus.splitting import is_segmented, split_sentences
 from dstrain.data.tokenizer import Tokenizer
 
 _FINER_BREAKS = (re.compile("[、，；;：]|[,:] "), re.compile(" +"))
 
 
-def composed(line: str) -> str:
-    # Not NFKC: a model may have learnt full-width forms.
-    return unicodedata.normalize("NFC", as_one_line(line))
+def as_prepared(line: str) -> str:
+    return composed(as_one_line(line))
 
 
 def split_line(
     line: str, language: str, vocabulary: Tokenizer, max_tokens: int, whole_lines: bool
 ) -> list[str]:
     """Its sentences, halved until they have at most `max_tokens`. Only spaces are lost."""
-    line = composed(line)
+    line = as_prepared(line)
     # A model that never saw these, as in text copied from a web page, reads them as bytes.
     for space in "\xa0\u202f":
         if space in line and not _has_piece(vocabulary, space):

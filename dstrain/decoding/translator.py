@@ -16,7 +16,7 @@ from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import MaskPredictSearch
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.search import Hypothesis, Search
-from dstrain.decoding.splitting import best_joins, composed, split_line
+from dstrain.decoding.splitting import as_prepared, best_joins, split_line
 from dstrain.decoding.workspace import Workspace
 from dstrain.model.stored import StoredModel, refuse_differences
 from dstrain.runtime.devices import choose_device, choose_dtype
@@ -112,8 +112,8 @@ class Translator:
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
         penalty = SearchOptions(length_penalty=length_penalty).length_penalty
-        left = self._source.encode(list(map(composed, sources)))
-        right = self._target.encode(list(map(composed, targets)))
+        left = self._source.encode(list(map(as_prepared, sources)))
+        right = self._target.encode(list(map(as_prepared, targets)))
         fits = np.flatnonzero(
             np.maximum(left.lengths + 2, right.lengths + 1) <= self._max_positions
         )

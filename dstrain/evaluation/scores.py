@@ -1,7 +1,6 @@
 """BLEU, chrF and RIBES, on words cut the way that the language or the user asks."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
 from dstrain.base.languages import check_language, find_language
+from dstrain.corpus.normalising import composed
 from dstrain.evaluation import bootstrap, wat
 from dstrain.evaluation.inputs import read_hypotheses, read_references
 from dstrain.evaluation.ribes import sentence_ribes
@@ -32,12 +32,8 @@ def bleu_metric(language: str, tokenizer: str | None = None) -> BLEU:
 
 def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str], language: str) -> float:
     assert len(hypotheses) == len(references), "sacrebleu would silently truncate"
-    bleu = bleu_metric(language)
-    return float(bleu.corpus_score(_composed(hypotheses), [_composed(references)]).score)
-
-
-def _composed(lines: Sequence[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", line) for line in lines]
+    ours, theirs = list(map(composed, hypotheses)), list(map(composed, references))
+    return float(bleu_metric(language).corpus_score(ours, [theirs]).score)
 
 
 @dataclass(frozen=True)
@@ -111,7 +107,7 @@ class Scorer:
     def _normalised_and_cut(
         self, lines: Sequence[str], tokenizing: BLEU
     ) -> tuple[Sequence[str], list[str]]:
-        lines = _composed(lines)
+        lines = list(map(composed, lines))
         if self.wat:
             lines = [wat.before_segmenting(line, self.language) for line in lines]
         cut = segment(self.segmenter, lines) if self.segmenter else lines

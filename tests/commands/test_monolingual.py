@@ -1,6 +1,7 @@
 """`dstrain prepare --mono` and `dstrain extract`, as commands."""
 
 import bz2
+import unicodedata
 
 import pytest
 from support import read_pairs, refusal, run_cli, train_tiny, write_pairs
@@ -191,3 +192,29 @@ def test_a_bad_dump_leaves_no_output(text, tmp_path, capfd, content, language, m
     ]
     assert message in refusal(capfd, *command, "--mono", f"{language}={tmp_path / 'dump.xml.bz2'}")
     assert not (tmp_path / "data").exists()
+
+
+def test_a_decomposed_corpus_prepares_like_the_composed_one(text, tmp_path):
+    pairs = read_pairs(text / "train")[:200]
+    pairs[0] = "ＡＢ的lǚ字。", "ＡＢのｶﾞとガ。"
+    manifests = []
+    for form in ("NFC", "NFD"):
+        (folder := tmp_path / form).mkdir()
+        rows = [[unicodedata.normalize(form, side) for side in pair] for pair in pairs]
+        article = unicodedata.normalize(form, ARTICLE)
+        (folder / "plain").write_text(f"また、{article}\n" + "\n".join(ja for _, ja in rows[150:]))
+        (folder / "dump").write_bytes(dump(article))
+        manifests.append(
+            dstrain.prepare(
+                out=folder / "data",
+                src="zh",
+                tgt="ja",
+                train=write_pairs(folder / "train", rows[:130]),
+                dev=write_pairs(folder / "dev", rows[130:150]),
+                mono={"ja": [folder / "plain", folder / "dump"]},
+                vocab_size=600,
+            )
+        )
+    composed, decomposed = (each.model_dump(exclude={"input_fingerprint"}) for each in manifests)
+    assert composed == decomposed
+    assert pairs[0] in dstrain.show(tmp_path / "NFD" / "data")

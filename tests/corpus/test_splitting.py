@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from support import read_pairs
 
 import dstrain
+from dstrain.corpus.normalising import composed, composed_lines
 from dstrain.corpus.splitting import split_sentences
-from dstrain.decoding.splitting import best_joins, composed
+from dstrain.decoding.splitting import best_joins
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,19 @@ def test_a_line_has_the_best_combinations_of_its_sentences():
 
 def test_composing_keeps_full_width_forms():
     assert composed(unicodedata.normalize("NFD", "ＡガｶÉ")) == "ＡガｶÉ"
+
+
+def test_composing_keeps_signs_and_the_variants_of_ideographs():
+    assert composed("\ufa19か\u3099 3\u212b \U0002f800") == "\ufa19が 3\u212b \U0002f800"
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [(["本"] * 999, "が"), (["ぎ"] * 20, "が"), (["ぎ"] * 999, "か\u3099")],
+    ids=["decomposed", "mixed", "stray"],
+)
+def test_a_corpus_is_composed_but_for_stray_lines(others, expected):
+    assert composed_lines([*others, "か\u3099"]) == [*others, expected]
 
 
 @pytest.mark.slow

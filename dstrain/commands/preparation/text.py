@@ -13,9 +13,9 @@ from dstrain.base.messages import progress_bar
 from dstrain.commands.preparation.inputs import CorpusInputs
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.conventions import Convention
-from dstrain.corpus.matching import match_key
 from dstrain.corpus.mono import ExtractionCounts, extract_sentences
 from dstrain.corpus.mono.chinese import in_script, is_traditional
+from dstrain.corpus.normalising import match_key
 from dstrain.corpus.pairs import PairReader
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import mono_dev_split, mono_split

@@ -14,6 +14,7 @@ from dstrain.corpus.mono.declarations import check_declared_language, language_o
 from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
 from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
 from dstrain.corpus.mono.xml_dump import article_wikitext
+from dstrain.corpus.normalising import composed, composed_lines
 from dstrain.corpus.splitting import sentence_ends
 
 
@@ -22,7 +23,7 @@ def sentences_of_batch(
 ) -> tuple[list[str], ExtractionCounts]:
     counts = ExtractionCounts(skipped_pages=batch.oversized_pages)
     if batch.format is Format.PLAIN:
-        sentences = [line for line in map(str, batch.records) if line.strip()]
+        sentences = [line for line in composed_lines([*map(str, batch.records)]) if line.strip()]
     else:
         sentences = list(_article_sentences(batch, traditional, counts))
     if batch.language == "zh":
@@ -40,7 +41,7 @@ def _article_sentences(batch: Batch, traditional: bool, counts: ExtractionCounts
             continue
         try:
             read = wikitext_paragraphs if is_wikitext else rendered_paragraphs
-            paragraphs = read(text, language, traditional)
+            paragraphs = read(composed(text), language, traditional)
         except UnreadablePage:
             counts.skipped_pages += 1
             continue
