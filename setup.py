@@ -25,7 +25,7 @@ setup(
     },
     entry_points={"console_scripts": ["dstrain = dstrain.cli.main:main"]},
     install_requires=[
-        # Exact: dstrain/training/fragments.py reads how this version partitions weights.
+        # Exact: training/engine/deepspeed_private.py reads how this version partitions weights.
         "deepspeed==0.20.4",
         "filelock>=4.7",
         "hjson>=3.1",

@@ -4,84 +4,50 @@ Each command has a function of the same name. They are imported on first use, so
 `import dstrain` is instant and translating never loads DeepSpeed or MLflow.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dstrain.base.errors import UserError
-    from dstrain.commands.average import average
-    from dstrain.commands.demo import demo
-    from dstrain.commands.distil import distil
-    from dstrain.commands.doctor import doctor
-    from dstrain.commands.evaluate import evaluate
-    from dstrain.commands.export import export
-    from dstrain.commands.prepare import prepare, show
-    from dstrain.commands.train import train
-    from dstrain.commands.translate import score_pairs, translate
-    from dstrain.corpus.mono import extract_sentences as extract
-    from dstrain.decoding.translator import Translator
-    from dstrain.evaluation.scores import score
-    from dstrain.studies.control import cancel, status
-    from dstrain.studies.mirror import mirror
-    from dstrain.studies.plan import plan
-    from dstrain.studies.report.command import report
-    from dstrain.studies.start import study
+    from dstrain.base.errors import UserError as UserError
+    from dstrain.commands.average import average as average
+    from dstrain.commands.demo import demo as demo
+    from dstrain.commands.distil import distil as distil
+    from dstrain.commands.doctor import doctor as doctor
+    from dstrain.commands.evaluate import evaluate as evaluate
+    from dstrain.commands.export import export as export
+    from dstrain.commands.prepare import prepare as prepare
+    from dstrain.commands.prepare import show as show
+    from dstrain.commands.train import train as train
+    from dstrain.commands.translate import score_pairs as score_pairs
+    from dstrain.commands.translate import translate as translate
+    from dstrain.corpus.mono.extraction import extract as extract
+    from dstrain.decoding.translator import Translator as Translator
+    from dstrain.evaluation.scores import score as score
+    from dstrain.studies.control import cancel as cancel
+    from dstrain.studies.control import status as status
+    from dstrain.studies.mirror import mirror as mirror
+    from dstrain.studies.plan import plan as plan
+    from dstrain.studies.report.command import report as report
+    from dstrain.studies.start import study as study
 
 __version__ = "0.1.0"
-__all__ = [
-    "Translator",
-    "UserError",
-    "average",
-    "cancel",
-    "demo",
-    "distil",
-    "doctor",
-    "evaluate",
-    "export",
-    "extract",
-    "mirror",
-    "plan",
-    "prepare",
-    "report",
-    "score",
-    "score_pairs",
-    "show",
-    "status",
-    "study",
-    "train",
-    "translate",
-]
-
+# The imports above are the one list of public names. Type checkers follow them, and so does this.
 _HOMES = {
-    "Translator": "decoding.translator.Translator",
-    "UserError": "base.errors.UserError",
-    "average": "commands.average.average",
-    "cancel": "studies.control.cancel",
-    "demo": "commands.demo.demo",
-    "distil": "commands.distil.distil",
-    "doctor": "commands.doctor.doctor",
-    "evaluate": "commands.evaluate.evaluate",
-    "export": "commands.export.export",
-    "extract": "corpus.mono.extract_sentences",
-    "mirror": "studies.mirror.mirror",
-    "plan": "studies.plan.plan",
-    "prepare": "commands.prepare.prepare",
-    "report": "studies.report.command.report",
-    "score": "evaluation.scores.score",
-    "score_pairs": "commands.translate.score_pairs",
-    "show": "commands.prepare.show",
-    "status": "studies.control.status",
-    "study": "studies.start.study",
-    "train": "commands.train.train",
-    "translate": "commands.translate.translate",
+    name.name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for name in node.names
+    if name.asname
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dstrain' has no attribute {name!r}")
-    module, _, attribute = _HOMES[name].rpartition(".")
-    found = getattr(import_module(f"dstrain.{module}"), attribute)
+    found = getattr(import_module(_HOMES[name]), name)
     if name != "UserError":
         from dstrain.commands.api import public
 

@@ -1,7 +1,10 @@
 """The errors that users see as one message, without a traceback."""
 
+import os
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NoReturn
 
 
 class UserError(Exception):
@@ -43,15 +46,6 @@ class Interrupted(UserError):
     is_reported_elsewhere: bool
 
 
-class AlreadyReported(UserError):
-    """The command's own output says what is wrong."""
-
-    exit_status = 1
-
-    def __init__(self) -> None:
-        self.is_reported_elsewhere = True
-
-
 class RanksFailed(UserError):
     """A rank of `--nproc` ended badly. Unless a signal killed it, it has said why itself."""
 
@@ -60,6 +54,12 @@ class RanksFailed(UserError):
         super().__init__(f"A rank {how}. The same command resumes from the last checkpoint.")
         self.exit_status = status if status > 0 else 1
         self.is_reported_elsewhere = status > 0
+
+
+def end_process(message: str) -> NoReturn:
+    """For a thread whose error the main one would never see."""
+    print(f"dstrain: {message}", file=sys.stderr, flush=True)
+    os._exit(RunError.exit_status)
 
 
 def first_line(error: Exception) -> str:

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,13 +14,13 @@ from typing import IO, Any
 
 import filelock
 
-from dstrain.base.errors import DamagedError, RunError, UserError
+from dstrain.base.errors import DamagedError, UserError, end_process
 
 LOCK_NAME = ".lock"
 # Without flock, a holder that was killed on another machine is waited for this long.
 _LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 1.0
 
-Paths = str | Path | Sequence[str | Path]
+type Paths = str | Path | Sequence[str | Path]
 
 
 def as_list(paths: Paths | None) -> list[str | Path]:
@@ -46,8 +45,7 @@ def lock(path: Path) -> filelock.BaseFileLock:
 def _end_if_taken_over(loss: "filelock.LeaseCompromise") -> None:
     """As after a long suspension: two writers would ruin each other's files."""
     if loss.reason != "refresh-failed" and (folder := Path(loss.lock_file).parent).exists():
-        print(f"dstrain: Another job has taken over {folder}.", file=sys.stderr, flush=True)
-        os._exit(RunError.exit_status)
+        end_process(f"Another job has taken over {folder}.")
 
 
 @contextmanager
@@ -62,13 +60,13 @@ def exclusive(folder: Path) -> Iterator[None]:
             heartbeats.add(path.stat().st_mtime_ns)
         return len(heartbeats) > 1 or not isinstance(held, filelock.SoftFileLease)
 
-    with ExitStack() as holding:
-        try:
-            holding.enter_context(held.acquire(2 * _LEASE_SECONDS, cancel_check=holder_lives))
-        except filelock.Timeout as error:
-            raise UserError(
-                f"Another job is using {folder}. Wait for it, or give --out another folder."
-            ) from error
+    try:
+        holding = held.acquire(2 * _LEASE_SECONDS, cancel_check=holder_lives)
+    except filelock.Timeout as error:
+        raise UserError(
+            f"Another job is using {folder}. Wait for it, or give --out another folder."
+        ) from error
+    with holding:
         yield
 
 
@@ -171,9 +169,9 @@ def read_versioned(path: Path, newest_format: int) -> dict[str, Any]:
     return parse_versioned(path.read_bytes(), str(path), newest_format)
 
 
-def digest(content: Any) -> str:
+def digest(content: Any, length: int = 12) -> str:
     """A short name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:length]
 
 
 def checksum(path: Path) -> int:

@@ -2,13 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from itertools import chain, islice
-from typing import TypeVar
 
 import loky
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Idle workers leave by themselves, so none outlives a killed parent for long.
 _IDLE_SECONDS = 20
@@ -31,16 +28,25 @@ def map_in_order[Item, Result](
         return
     # loky, unlike multiprocessing, neither forks threads nor re-runs the caller's script.
     pool = loky.ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS)
-    pending: deque[loky.Future] = deque()
     try:
-        for item in chain(first, remaining):
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
+        yield from map_ahead(pool, function, chain(first, remaining), 2 * workers)
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
+
+
+def map_ahead[Item, Result](
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """`pool.map` would read all of `items` at once."""
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > ahead:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(kill_workers=bool(pending))
+    while pending:
+        yield pending.popleft().result()
 
 
 def in_new_process[Result](function: Callable[..., Result], *arguments: object) -> Result:

@@ -23,8 +23,8 @@ MIRRORED_ELSEWHERE = "DSTRAIN_MIRRORED_ELSEWHERE"
 SHARES_ALLOCATION = "DSTRAIN_SHARES_ALLOCATION"
 
 
-def seconds_from(variable: str, default: float) -> float:
+def seconds_from(variable: str) -> float:
     with suppress(ValueError):
-        if 0 < (seconds := float(os.environ.get(variable, default))) < 1e7:
+        if 0 < (seconds := float(os.environ.get(variable, 300))) < 1e7:
             return seconds
     raise UserError(f"{variable} must be a number of seconds above 0.")

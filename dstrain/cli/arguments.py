@@ -2,278 +2,245 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-_Parser = argparse.ArgumentParser
+_TYPES = {"N": int} | dict.fromkeys(["A", "B", "R", "S", "GB/S"], float)
+_DS_CONFIG = (
+    "--ds-config NAME|FILE",
+    "such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
+)
+_NPROC = "--nproc N", "start N ranks on this machine"
+_JSON = "--json", "print the result as JSON"
 
 
-def _words(parser: _Parser, name: str, shipped: str) -> None:
+@dataclass
+class Flags:
+    parser: Any
+
+    def __call__(self, usage: str, help: str | None = None, **options: Any) -> None:
+        """`usage` is a name, then its value's, which tells the type. A name alone is a switch."""
+        name, _, value = usage.partition(" ")
+        if value:
+            options |= {"metavar": value, "type": _TYPES.get(value)}
+        self.parser.add_argument(name, help=help, **options or {"action": "store_true"})
+
+    def group(self, title: str, description: str | None = None) -> "Flags":
+        return Flags(self.parser.add_argument_group(title, description))
+
+
+def _words(add: Flags, name: str, shipped: str) -> None:
     purpose = f"{shipped}, or a YAML file; then any recipe keys"
-    parser.add_argument("words", nargs="+", metavar=f"{name} [key=value ...]", help=purpose)
+    add(f"words {name} [key=value ...]", purpose, nargs="+")
 
 
-def _corpus(parser: _Parser) -> Callable[..., Any]:
-    add = parser.add_argument_group(
+def _corpus(flags: Flags) -> Flags:
+    add = flags.group(
         "corpus",
         "P is a prefix (P.zh and P.ja, plain or .gz, .bz2, .xz), or one table: .tsv, .csv or "
         ".jsonl, source first.",
-    ).add_argument
-    add("--src", metavar="LANG", help="source language, such as zh")
-    add("--tgt", metavar="LANG", help="target language, such as ja")
-    add("--train", nargs="+", action="extend", metavar="P")
-    for split in ("dev", "devtest"):
-        add(f"--{split}", action="append", metavar="P")
-    add("--test", nargs="+", action="extend", metavar="[NAME=]P", help="each is scored apart")
-    add("--columns", metavar="SOURCE,TARGET", help="a table's columns, by name or by number from 1")
-    add("--aspec", metavar="DIR", help="the ASPEC-JC or ASPEC-JE folder, in place of the above")
-    add("--mono", action="append", metavar="LANG=PATH", help="a Wikipedia dump or plain text")
+    )
+    add("--src LANG", "source language, such as zh")
+    add("--tgt LANG", "target language, such as ja")
+    add("--train P", nargs="+", action="extend")
+    add("--dev P", action="append")
+    add("--devtest P", action="append")
+    add("--test [NAME=]P", "each is scored apart", nargs="+", action="extend")
+    add("--columns SOURCE,TARGET", "a table's columns, by name or by number from 1")
+    add("--aspec DIR", "the ASPEC-JC or ASPEC-JE folder, in place of the above")
+    add("--mono LANG=PATH", "a Wikipedia dump or plain text", action="append")
     return add
 
 
-def _ds_config(parser: _Parser) -> None:
-    purpose = "such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)"
-    parser.add_argument("--ds-config", metavar="NAME|FILE", help=purpose)
+def _slurm(add: Flags) -> None:
+    add("--slurm SITE.yaml", "submit to Slurm with this site file")
+    add("--dry-run", "show what would run, and stop")
 
 
-def _nproc(parser: _Parser) -> None:
-    parser.add_argument("--nproc", type=int, metavar="N", help="start N ranks on this machine")
-
-
-def _slurm(parser: _Parser) -> None:
-    parser.add_argument("--slurm", metavar="SITE.yaml", help="submit to Slurm with this site file")
-    parser.add_argument("--dry-run", action="store_true", help="show what would run, and stop")
-
-
-def _json(parser: _Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-
-
-def _models(parser: _Parser, has_device: bool = True) -> None:
-    add = parser.add_argument
-    add("run", nargs="+", metavar="RUN", help="a run or its model/; several form an ensemble")
-    add("--length-penalty", type=float, metavar="A", help="divide by length ** A (default: 1)")
-    add("--precision", choices=["fp32", "bf16", "fp16"], help="default: fp32")
+def _models(add: Flags, has_device: bool = True) -> None:
+    add("run RUN", "a run or its model/; several form an ensemble", nargs="+")
+    add("--length-penalty A", "divide by length ** A (default: 1)")
+    add("--precision", "default: fp32", choices=["fp32", "bf16", "fp16"])
     if has_device:
-        add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+        add("--device DEVICE", "cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
-def _search(parser: _Parser, reranks: bool = True) -> None:
-    parser.add_argument("--beam", type=int, metavar="N", help="default: 5; 1 is greedy")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="sentences decoded together")
-    purpose = "translate each line as it is, and not sentence by sentence"
-    parser.add_argument("--whole-lines", action="store_true", help=purpose)
-    add = parser.add_argument_group("Mask-Predict").add_argument
-    add("--iterations", type=int, metavar="N", help="default: 10")
-    add("--length-candidates", type=int, metavar="N", help="default: 5")
+def _search(add: Flags, reranks: bool = True) -> None:
+    add("--beam N", "default: 5; 1 is greedy")
+    add("--batch-size N", "sentences decoded together")
+    add("--whole-lines", "translate each line as it is, and not sentence by sentence")
+    add = add.group("Mask-Predict")
+    add("--iterations N", "default: 10")
+    add("--length-candidates N", "default: 5")
     if reranks:
-        add("--rerank", metavar="RUN", help="an autoregressive model that picks the candidate")
+        add("--rerank RUN", "an autoregressive model that picks the candidate")
 
 
-def _scoring(parser: _Parser) -> None:
-    add = parser.add_argument_group("scoring").add_argument
-    add("--tokenizer", help="13a, ja-mecab, zh, char, intl or none (default: by language)")
-    add("--segmenter", metavar="COMMAND", help="a word segmenter, such as 'kytea -notags'")
-    add("--wat", action="store_true", help="normalise text as WAT does")
+def _scoring(flags: Flags) -> None:
+    add = flags.group("scoring")
+    add("--tokenizer TOKENIZER", "13a, ja-mecab, zh, char, intl or none (default: by language)")
+    add("--segmenter COMMAND", "a word segmenter, such as 'kytea -notags'")
+    add("--wat", "normalise text as WAT does")
 
 
-def _demo(parser: _Parser) -> None:
-    parser.add_argument("--out", metavar="DIR", help="where to work (default: dstrain-demo)")
+def _demo(add: Flags) -> None:
+    add("--out DIR", "where to work (default: dstrain-demo)")
 
 
-def _prepare(parser: _Parser) -> None:
-    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to write")
-    parser.add_argument(
-        "--seed", type=int, metavar="N", help="of the shuffle and the sample (default: 1)"
-    )
-    parser.add_argument("--overwrite", action="store_true", help="replace another corpus in DATA")
-    add = _corpus(parser)
-    add(
-        "--aspec-pairs",
-        type=int,
-        metavar="N",
-        help="read only the first N training pairs; JE's last are its noisiest",
-    )
-    add = parser.add_argument_group("monolingual text, for pretraining").add_argument
-    add("--mono-sample", type=int, metavar="N", help="keep N random sentences per language")
-    add(
-        "--mono-add-train",
-        action=argparse.BooleanOptionalAction,
-        help="add that language's side of the training pairs (default: yes)",
-    )
-    add = parser.add_argument_group("vocabulary").add_argument
-    add("--vocab-size", type=int, metavar="N", help="default: 8000, or 32000 from 300,000 lines")
-    add("--vocab-type", choices=["bpe", "unigram"], help="default: bpe")
-    add("--separate-vocab", action="store_true", help="one vocabulary per language")
-    add(
-        "--vocab",
-        action="append",
-        metavar="DATA",
-        help="reuse the vocabulary of a prepared corpus or a run",
-    )
-    add = parser.add_argument_group("filters of training pairs").add_argument
-    add("--max-length", type=int, metavar="N", help="pieces per side (default: 256; 0: off)")
-    add(
-        "--max-ratio",
-        type=float,
-        metavar="R",
-        help="between the sides' lengths (default: 3; 0: off)",
-    )
-    add("--keep-empty", action="store_true", help="keep pairs with an empty side")
-    add("--keep-repeats", action="store_true", help="keep repeated pairs")
-    add("--keep-overlap", action="store_true", help="keep pairs that share a side with dev or test")
-    add("--keep-copies", action="store_true", help="keep untranslated and wrong-script pairs")
+def _prepare(flags: Flags) -> None:
+    flags("--out DATA", "the folder to write", required=True)
+    flags("--seed N", "of the shuffle and the sample (default: 1)")
+    flags("--overwrite", "replace another corpus in DATA")
+    add = _corpus(flags)
+    add("--aspec-pairs N", "read only the first N training pairs; JE's last are its noisiest")
+    add = flags.group("monolingual text, for pretraining")
+    add("--mono-sample N", "keep N random sentences per language")
+    purpose = "add that language's side of the training pairs (default: yes)"
+    add("--mono-add-train", purpose, action=argparse.BooleanOptionalAction)
+    add = flags.group("vocabulary")
+    add("--vocab-size N", "default: 8000, or 32000 from 300,000 lines")
+    add("--vocab-type", "default: bpe", choices=["bpe", "unigram"])
+    add("--separate-vocab", "one vocabulary per language")
+    add("--vocab DATA", "reuse the vocabulary of a prepared corpus or a run", action="append")
+    add = flags.group("filters of training pairs")
+    add("--max-length N", "pieces per side (default: 256; 0: off)")
+    add("--max-ratio R", "between the sides' lengths (default: 3; 0: off)")
+    add("--keep-empty", "keep pairs with an empty side")
+    add("--keep-repeats", "keep repeated pairs")
+    add("--keep-overlap", "keep pairs that share a side with dev or test")
+    add("--keep-copies", "keep untranslated and wrong-script pairs")
 
 
-def _show(parser: _Parser) -> None:
-    parser.add_argument("data", metavar="DATA")
-    parser.add_argument("--split", help="train (default), dev, devtest, test or mono.LANG")
+def _show(add: Flags) -> None:
+    add("data DATA")
+    add("--split SPLIT", "train (default), dev, devtest, test or mono.LANG")
 
 
-def _extract(parser: _Parser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a dump, or a folder of its parts")
-    parser.add_argument("--lang", required=True)
-    parser.add_argument("--workers", type=int, metavar="N", help="default: all cores")
+def _extract(add: Flags) -> None:
+    add("path PATH", "a dump, or a folder of its parts")
+    add("--lang LANG", required=True)
+    add("--workers N", "default: all cores")
 
 
-def _train(parser: _Parser) -> None:
-    _words(parser, "RECIPE", "a shipped recipe, such as translate-tiny")
-    parser.add_argument(
-        "--data",
-        required=True,
-        action="append",
-        help="a prepared corpus: a folder or an HTTP URL; several are mixed by data.weights",
-    )
-    parser.add_argument(
-        "--out", required=True, metavar="RUN", help="the run folder; the same command resumes it"
-    )
-    _ds_config(parser)
-    _nproc(parser)
-    _slurm(parser)
-    purpose = "trace three early steps, and print where their time goes"
-    parser.add_argument("--profile", action="store_true", help=purpose)
-    add = parser.add_argument_group("starting from trained weights").add_argument
-    add("--init", metavar="RUN", help="a language model for both stacks, or a model to fine-tune")
-    add("--init-encoder", metavar="RUN", help="for the encoder alone")
-    add("--init-decoder", metavar="RUN", help="for the decoder alone")
+def _train(add: Flags) -> None:
+    _words(add, "RECIPE", "a shipped recipe, such as translate-tiny")
+    purpose = "a prepared corpus: a folder or an HTTP URL; several are mixed by data.weights"
+    add("--data DATA", purpose, required=True, action="append")
+    add("--out RUN", "the run folder; the same command resumes it", required=True)
+    add(*_DS_CONFIG)
+    add(*_NPROC)
+    _slurm(add)
+    add("--profile", "trace three early steps, and print where their time goes")
+    add = add.group("starting from trained weights")
+    add("--init RUN", "a language model for both stacks, or a model to fine-tune")
+    add("--init-encoder RUN", "for the encoder alone")
+    add("--init-decoder RUN", "for the decoder alone")
 
 
-def _translate(parser: _Parser) -> None:
-    _models(parser)
-    add = parser.add_argument
-    add("--input", metavar="FILE", help="default: stdin")
-    add("--output", metavar="FILE", help="default: stdout")
-    add("--nbest", type=int, metavar="N", help="print up to N of: line number TAB score TAB text")
-    add("--trace", action="store_true", help="show Mask-Predict's iterations on stderr")
-    _search(parser)
+def _translate(add: Flags) -> None:
+    _models(add)
+    add("--input FILE", "default: stdin")
+    add("--output FILE", "default: stdout")
+    add("--nbest N", "print up to N of: line number TAB score TAB text")
+    add("--trace", "show Mask-Predict's iterations on stderr")
+    _search(add)
 
 
-def _score_pairs(parser: _Parser) -> None:
-    _models(parser)
-    parser.add_argument("--source", required=True, metavar="FILE")
-    parser.add_argument("--target", required=True, metavar="FILE", help="a translation a line")
+def _score_pairs(add: Flags) -> None:
+    _models(add)
+    add("--source FILE", required=True)
+    add("--target FILE", "a translation a line", required=True)
 
 
-def _score(parser: _Parser) -> None:
-    add = parser.add_argument
-    add("hypotheses", nargs="*", metavar="HYP", help="files of translations")
+def _score(add: Flags) -> None:
+    add("hypotheses HYP", "files of translations", nargs="*")
     purpose = "repeat it for more references, or put HYP first and list them"
-    add("--ref", required=True, nargs="+", action="append", metavar="FILE", help=purpose)
-    parser.add_argument("--lang", required=True, help="the language of the translations")
-    _json(parser)
-    _scoring(parser)
+    add("--ref FILE", purpose, required=True, nargs="+", action="append")
+    add("--lang LANG", "the language of the translations", required=True)
+    add(*_JSON)
+    _scoring(add)
 
 
-def _evaluate(parser: _Parser) -> None:
-    _models(parser)
-    add = parser.add_argument
-    add("--data", required=True, help="a prepared corpus")
-    add(
-        "--split",
-        action="append",
-        help="dev, devtest or a test set's name (default: all that it has)",
-    )
-    add("--name", help="of its folder in RUN/evaluations (default: a digest of the settings)")
-    add("--send-text", action="store_true", help="send the translations to an MLflow server too")
-    _json(parser)
-    _search(parser)
-    _scoring(parser)
+def _evaluate(add: Flags) -> None:
+    _models(add)
+    add("--data DATA", "a prepared corpus", required=True)
+    add("--split", "dev, devtest or a test set's name (default: all that it has)", action="append")
+    add("--name NAME", "of its folder in RUN/evaluations (default: a digest of the settings)")
+    add("--send-text", "send the translations to an MLflow server too")
+    add(*_JSON)
+    _search(add)
+    _scoring(add)
 
 
-def _average(parser: _Parser) -> None:
-    add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="one run, or several models with a common past")
-    add("--out", required=True, metavar="MODEL", help="a new folder")
-    add("--best", type=int, metavar="N", help="the run's N best models on the dev set")
-    add("--last", type=int, metavar="N", help="its N latest")
+def _average(add: Flags) -> None:
+    add("runs RUN", "one run, or several models with a common past", nargs="+")
+    add("--out MODEL", "a new folder", required=True)
+    add("--best N", "the run's N best models on the dev set")
+    add("--last N", "its N latest")
 
 
-def _distil(parser: _Parser) -> None:
-    _models(parser, has_device=False)
-    add = parser.add_argument
-    add("--data", required=True, help="the prepared corpus to translate")
-    add("--out", required=True, metavar="DATA", help="the corpus to write; the command resumes")
-    add("--split", help="train (default), or mono.LANG in the model's source language")
-    add("--overwrite", action="store_true", help="replace another corpus in --out")
-    _nproc(parser)
-    _search(parser, reranks=False)
+def _distil(add: Flags) -> None:
+    _models(add, has_device=False)
+    add("--data DATA", "the prepared corpus to translate", required=True)
+    add("--out DATA", "the corpus to write; the command resumes", required=True)
+    add("--split SPLIT", "train (default), or mono.LANG in the model's source language")
+    add("--overwrite", "replace another corpus in --out")
+    add(*_NPROC)
+    _search(add, reranks=False)
 
 
-def _export(parser: _Parser) -> None:
-    add = parser.add_argument
-    add("run", metavar="RUN", help="a run or its model/")
+def _export(add: Flags) -> None:
+    add("run RUN", "a run or its model/")
     add("--to", required=True, choices=["ctranslate2"])
-    add("--out", required=True, metavar="DIR", help="a new folder")
-    add("--precision", choices=["fp32", "bf16", "fp16", "int8"], help="default: fp32")
+    add("--out DIR", "a new folder", required=True)
+    add("--precision", "default: fp32", choices=["fp32", "bf16", "fp16", "int8"])
 
 
-def _doctor(parser: _Parser) -> None:
-    parser.add_argument("--data", help="a prepared corpus that every rank should see")
-    parser.add_argument("--out", metavar="RUN", help="a folder that every rank should write to")
-    _nproc(parser)
-    _json(parser)
+def _doctor(add: Flags) -> None:
+    add("--data DATA", "a prepared corpus that every rank should see")
+    add("--out RUN", "a folder that every rank should write to")
+    add(*_NPROC)
+    add(*_JSON)
 
 
-def _mirror(parser: _Parser) -> None:
-    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders above them")
-    parser.add_argument("--watch", action="store_true", help="keep sending until stopped")
+def _mirror(add: Flags) -> None:
+    add("folders DIR", "runs, or folders above them", nargs="+")
+    add("--watch", "keep sending until stopped")
 
 
-def _study(parser: _Parser) -> None:
-    _words(parser, "STUDY", "a shipped study, such as nakazawa-tiny")
-    add = parser.add_argument
-    add("--out", required=True, metavar="DIR", help="the same command runs only what is missing")
-    add("--send-text", action="store_true", help="send sample translations to an MLflow server too")
-    _slurm(parser)
-    _corpus(parser)
-    _scoring(parser)
+def _study(add: Flags) -> None:
+    _words(add, "STUDY", "a shipped study, such as nakazawa-tiny")
+    add("--out DIR", "the same command runs only what is missing", required=True)
+    add("--send-text", "send sample translations to an MLflow server too")
+    _slurm(add)
+    _corpus(add)
+    _scoring(add)
 
 
-def _study_folder(parser: _Parser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the study's --out")
+def _study_folder(add: Flags) -> None:
+    add("folder DIR", "the study's --out")
 
 
-def _report(parser: _Parser) -> None:
-    add = parser.add_argument
-    add("folders", nargs="+", metavar="DIR", help="studies, runs, or folders above them")
-    add("--out", metavar="DIR", help="where to write (default: DIR if it is one, else here)")
-    add("--target-bleu", type=float, metavar="B", help="default: the first system's best dev BLEU")
-    add("--check", action="store_true", help="exit with 1 if a study is not complete")
+def _report(add: Flags) -> None:
+    add("folders DIR", "studies, runs, or folders above them", nargs="+")
+    add("--out DIR", "where to write (default: DIR if it is one, else here)")
+    add("--target-bleu B", "default: the first system's best dev BLEU")
+    add("--check", "exit with 1 if a study is not complete")
 
 
-def _plan(parser: _Parser) -> None:
-    _words(parser, "RECIPE|STUDY", "a shipped recipe or study")
-    add = parser.add_argument
-    add("--data", action="append", help="for a recipe: a prepared corpus")
-    add("--out", metavar="DIR", help="for a study: its folder, where its data is prepared")
-    add("--devices", metavar="N,N", help="default: 1,2,4,8")
-    add("--bandwidth", type=float, metavar="GB/S", help="of an all-reduce, as `doctor` measures it")
-    add("--seconds", type=float, metavar="S", help="of steps in each trial (default: 15)")
-    _ds_config(parser)
-    _json(parser)
-    _corpus(parser)
+def _plan(add: Flags) -> None:
+    _words(add, "RECIPE|STUDY", "a shipped recipe or study")
+    add("--data DATA", "for a recipe: a prepared corpus", action="append")
+    add("--out DIR", "for a study: its folder, where its data is prepared")
+    add("--devices N,N", "default: 1,2,4,8")
+    add("--bandwidth GB/S", "of an all-reduce, as `doctor` measures it")
+    add("--seconds S", "of steps in each trial (default: 15)")
+    add(*_DS_CONFIG)
+    add(*_JSON)
+    _corpus(add)
 
 
-COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
+COMMANDS: dict[str, tuple[str, Callable[[Flags], None]]] = {
     "demo": ("run the whole pipeline on a small synthetic corpus", _demo),
     "prepare": ("turn text into a vocabulary and shuffled shards", _prepare),
     "show": ("print a prepared corpus's pairs: source TAB target", _show),

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from dstrain.base.errors import UserError, as_user_error
+from dstrain.cli.commands import run
 from dstrain.cli.parser import parse
 from dstrain.runtime.child import obey_parent
 
@@ -41,8 +42,7 @@ def _exit_now(status: int) -> NoReturn:
 def _run(arguments: Sequence[str]) -> tuple[int, bool]:
     """The exit status, and whether all ranks of a job are known to end with it."""
     try:
-        run, options = parse(arguments)
-        run(options)
+        status = run(*parse(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has gone, as `head` does; keep Python from complaining at exit.
@@ -57,4 +57,4 @@ def _run(arguments: Sequence[str]) -> tuple[int, bool]:
         if not getattr(error, "is_reported_elsewhere", False):
             print(f"dstrain: {error}", file=sys.stderr)
         return error.exit_status, hasattr(error, "is_reported_elsewhere")
-    return 0, True
+    return status, True

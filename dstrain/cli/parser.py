@@ -1,14 +1,12 @@
 """From the command line's words to a command and its options."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dstrain import __version__
 from dstrain.base.errors import UserError, nearest_name_hint
-from dstrain.cli import commands
-from dstrain.cli.arguments import COMMANDS
-from dstrain.cli.commands import Options
+from dstrain.cli.arguments import COMMANDS, Flags
 
 # Flags that name one input. A second would silently take the place of the first.
 _SINGLE_INPUTS = ("aspec", "data", "init", "input", "rerank", "source", "target")
@@ -26,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
-def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]:
+def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     # The deepspeed launcher puts this before the command; the environment says the same.
     name, *rest = [
         word for word in arguments if not word.startswith(("--local_rank=", "--local-rank="))
@@ -52,5 +50,5 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[[Options], None], Options]
         allow_abbrev=False,
     )
     parser.register("action", None, _Store)
-    add_flags(parser)
-    return getattr(commands, name.replace("-", "_")), vars(parser.parse_intermixed_args(rest))
+    add_flags(Flags(parser))
+    return name, vars(parser.parse_intermixed_args(rest))

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from dstrain.base.errors import Interrupted, RunError, UserError
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from dstrain.runtime.ranks import Ranks
 
 MAX_NPROC = 256
+# What a rank sets for its hardware must not reach the jobs that its caller starts later.
+_SET_BY_RANKS = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
 _LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exited")
 
 
@@ -32,25 +34,15 @@ def starts_ranks(nproc: int | None) -> bool:
 
 
 @contextmanager
-def _own_environment() -> Iterator[None]:
-    """What a rank sets for its hardware must not reach the jobs that its caller starts later."""
-    names = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "LOCAL_RANK", "DS_ACCELERATOR"}
-    unset = names - os.environ.keys()
-    try:
-        yield
-    finally:
-        for name in unset:
-            os.environ.pop(name, None)
-
-
-@contextmanager
 def as_rank() -> Iterator[tuple["Ranks", Signals]]:
     """Join the job, watch it for hangs, and requeue it if a warning interrupts the block."""
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
-    signals, stall_seconds = Signals(), seconds_from(STALL_SECONDS, 300)
+    signals, stall_seconds = Signals(), seconds_from(STALL_SECONDS)
     # DeepSpeed prints its notes to stdout, which is for results.
-    with on_stop_signals(signals.note), redirect_stdout(sys.stderr), _own_environment():
+    with on_stop_signals(signals.note), redirect_stdout(sys.stderr), ExitStack() as cleanup:
+        for name in _SET_BY_RANKS - os.environ.keys():
+            cleanup.callback(os.environ.pop, name, None)
         # These import torch, which a mistake in the arguments should not wait for.
         from dstrain.runtime.joining import join_ranks
         from dstrain.runtime.watchdog import ending_if_unmet, watching

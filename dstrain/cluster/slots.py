@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dstrain.base.parallel import usable_cores
 from dstrain.base.variables import SLOTS
 from dstrain.cluster.slurm import slurm_command
 
-Slot = tuple[str, int]
+type Slot = tuple[str, int]
+# A command's words, and what to add to its environment.
+type Launch = tuple[list[str], dict[str, str]]
 
 
 def _srun() -> list[str]:
@@ -19,11 +20,6 @@ def _srun() -> list[str]:
         unbound = ["env", "-u", "SLURM_GPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK"]
         return [*unbound, *words, f"--gpus-per-node={gpus}"]
     return words
-
-
-class Launch(NamedTuple):
-    words: list[str]
-    environment: dict[str, str]
 
 
 class Slots:
@@ -78,4 +74,4 @@ class Slots:
             step = [f"--nodes={len(hosts)}", f"--nodelist={','.join(hosts)}"]
             step += [f"--ntasks={ranks * len(hosts)}", f"--ntasks-per-node={ranks}"]
             words = [*_srun(), *step, f"--cpus-per-task={self._cores // ranks}", *words]
-        return Launch(words, environment)
+        return words, environment

@@ -18,6 +18,7 @@ _KEYWORDS = {
     "options": "dstrain.decoding.options:SearchOptions",
     "search_options": "dstrain.decoding.options:SearchOptions",
     "corpus": "dstrain.studies.corpus:Corpus",
+    "filter_options": "dstrain.data.filters:Filters",
 }
 
 

@@ -16,7 +16,7 @@ from dstrain.base.files import digest, staged
 from dstrain.base.messages import log, progress_bar
 from dstrain.commands.preparation import folder as corpus_folder
 from dstrain.commands.preparation.vocabularies import write_vocabularies
-from dstrain.data.filters import Filters
+from dstrain.data.filters import Filters, kept_pairs
 from dstrain.data.manifest import Manifest, mono_split
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Block, take_from_block
@@ -135,22 +135,20 @@ class Distillation:
                 made: self._vocabularies[made].encode(lines),
             }
             pairs = tuple(sides[language] for language in self._languages)
-            is_empty = np.array([not line.strip() for line in lines])
-            reasons = self._filters.by_length(pairs[0].lengths, pairs[1].lengths)
-            reasons = {name: mask & ~is_empty for name, mask in reasons.items()}
-            reasons["empty"] = is_empty
-            counts.update(
-                {name: int(mask.sum()) for name, mask in reasons.items()}, read=len(lines)
-            )
-            yield take_from_block(pairs, np.flatnonzero(~np.any(list(reasons.values()), axis=0)))
+            reasons = {"empty": np.array([not line.strip() for line in lines])}
+            reasons |= self._filters.by_length(pairs[0].lengths, pairs[1].lengths)
+            counts["read"] += len(lines)
+            yield take_from_block(pairs, kept_pairs(reasons, counts))
 
     def _publish(self, parts: Path, out: Path) -> None:
         staging, original = parts.parent, self._corpus.manifest
         counts: Counter[str] = Counter()
-        splits = {
-            "train": write_split(staging, "train", self._languages, self._pairs(parts, counts))
+        held_out = {
+            name: original.counts[name] for name in original.held_out if name in original.counts
         }
-        if not splits["train"].sentences:
+        train = write_split(staging, "train", self._languages, self._pairs(parts, counts))
+        splits = {"train": train}
+        if not train.sentences:
             raise UserError("Every translation is empty or out of proportion. Use a better model.")
         for name in original.held_out:
             splits[name] = write_split(staging, name, self._languages, self._corpus.blocks(name))
@@ -160,10 +158,7 @@ class Distillation:
             vocabularies=write_vocabularies(staging, self._vocabularies),
             splits=splits,
             settings=self._settings,
-            counts={"train": dict(counts)}
-            | {
-                name: original.counts[name] for name in original.held_out if name in original.counts
-            },
+            counts={"train": dict(counts)} | held_out,
             conventions={},
         )
         corpus_folder.publish(staging, out, manifest)

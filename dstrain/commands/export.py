@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -51,14 +51,11 @@ def _stop(_: int) -> None:
 @contextmanager
 def _filled(folder: Path, staging: Path) -> Iterator[Path]:
     remove(staging)
-    names = []
-    try:
+    with ExitStack() as undo:
+        undo.callback(remove, staging)
         yield staging
-        for name in (names := os.listdir(staging)):
+        for name in os.listdir(staging):
+            undo.callback(remove, folder / name)
             (staging / name).rename(folder / name)
-    except BaseException:
-        for name in names:
-            remove(folder / name)
-        raise
-    finally:
-        remove(staging)
+        staging.rmdir()
+        undo.pop_all()

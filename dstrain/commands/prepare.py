@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
@@ -16,8 +17,9 @@ from dstrain.commands.preparation.vocabularies import (
     learn_vocabularies,
     write_vocabularies,
 )
+from dstrain.corpus.mono.batches import counted
 from dstrain.corpus.normalising import match_key
-from dstrain.data.encoding import Encoder, encode_buckets
+from dstrain.data.encoding import Encoder
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import Manifest, SplitEntry
 from dstrain.data.prepared import PreparedCorpus
@@ -45,21 +47,14 @@ def prepare(
     vocab_type: str = "bpe",
     separate_vocab: bool = False,
     vocab: Paths | None = None,
-    keep_empty: bool = Filters.keep_empty,
-    keep_repeats: bool = Filters.keep_repeats,
-    keep_overlap: bool = Filters.keep_overlap,
-    keep_copies: bool = Filters.keep_copies,
-    max_length: int = Filters.max_length,
-    max_ratio: float = Filters.max_ratio,
     seed: int = 1,
     overwrite: bool = False,
+    **filter_options: Any,
 ) -> Manifest:
-    """Turn text into shuffled shards in `out`. The arguments are the command's flags."""
+    """Turn text into shuffled shards in `out`. Also takes the fields of `Filters`."""
     prefixes = {"train": train, "dev": dev, "devtest": devtest} | splits_of_tests(test)
     inputs = find_inputs(src, tgt, prefixes, columns, aspec, aspec_pairs, mono or {})
-    filters = Filters(
-        keep_empty, keep_repeats, keep_overlap, keep_copies, max_length, float(max_ratio)
-    )
+    filters = Filters(**filter_options)
     if mono_sample is not None and (not mono or mono_sample < 1):
         raise UserError("--mono-sample needs --mono, and a number of sentences above 0.")
     if vocab_size is not None and not 0 < vocab_size <= MAX_SIZE:
@@ -126,16 +121,12 @@ def _write_shards(
         encoder = Encoder(models, languages)
         if split == "train":
             encoder = Encoder(models, languages, filters, [*map(text.held_out_keys, languages)])
-        splits[split] = write_split(
-            folder, split, languages, encode_buckets(buckets, encoder, counts, seen, split)
-        )
+        blocks = encoder.blocks(buckets, split, counts, seen)
+        splits[split] = write_split(folder, split, languages, blocks)
         if not splits[split].sentences:
-            dropped = ", ".join(
-                f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count
-            )
             raise UserError(
-                f"Nothing is left of {split} ({dropped}). Add text, or loosen the filters: "
-                "see --keep-overlap, --keep-copies, --max-length and --max-ratio."
+                f"Nothing is left of {split} ({counted(+counts)}). Add text, or loosen the "
+                "filters: see --keep-overlap, --keep-copies, --max-length and --max-ratio."
             )
     for split, records in text.held_out.items():
         languages = text.languages[split]

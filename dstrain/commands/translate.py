@@ -4,8 +4,8 @@ import math
 import queue
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, open_output
 from dstrain.base.messages import log, progress_bar
-from dstrain.corpus.lines import decode_lines, read_lines
+from dstrain.corpus.lines import decode_lines, open_bytes, read_lines
 from dstrain.decoding.translator import Translator
 from dstrain.runtime.devices import keep_freed_memory
 
@@ -39,7 +39,8 @@ def translate(
     """
     if input and output and Path(input).resolve() == Path(output).resolve():
         raise UserError(f"--output would replace the input {input}. Give it another name.")
-    windows = _ReadAhead(read_lines(Path(input)) if input else _read_stdin())
+    arrived: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
+    threading.Thread(target=_read_ahead, args=(input, arrived), daemon=True).start()
     keep_freed_memory()
     translator = Translator.load(run, device, precision=precision, rerank=rerank)
     # Check the options before any input is awaited.
@@ -47,11 +48,12 @@ def translate(
     if trace:
         translator.trace("")
     options, done = asdict(search), 0
-    with ExitStack() as stack:
-        stream = stack.enter_context(open_output(Path(output))) if output else sys.stdout.buffer
-        hidden = None if output or not sys.stdout.isatty() else True
-        bar = stack.enter_context(progress_bar(desc="Translating", unit=" lines", disable=hidden))
-        for window in windows:
+    hidden = None if output or not sys.stdout.isatty() else True
+    with (
+        open_output(Path(output)) if output else nullcontext(sys.stdout.buffer) as stream,
+        progress_bar(desc="Translating", unit=" lines", disable=hidden) as bar,
+    ):
+        for window in _windows(arrived):
             for sentence in window if trace else []:
                 log.info("\n".join([sentence, *translator.trace(sentence, **options)]))
             if nbest:
@@ -101,35 +103,30 @@ def score_pairs(
     return scores
 
 
-def _read_stdin() -> Iterator[str]:
-    # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
-    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-        yield from decode_lines(stream, "stdin")
+def _read_ahead(input: str | Path | None, arrived: queue.Queue[str | Exception | None]) -> None:
+    try:
+        # A reader of its own: a thread blocked in sys.stdin would abort Python at exit.
+        with (
+            open_bytes(Path(input))
+            if input
+            else open(sys.stdin.fileno(), "rb", closefd=False) as stream
+        ):
+            for line in decode_lines(stream, str(input or "stdin")):
+                arrived.put(line)
+        arrived.put(None)
+    except Exception as error:
+        arrived.put(error)
 
 
-class _ReadAhead:
-    """Yields whatever lines have arrived, so files are batched and typed lines answered."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._queue: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
-        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
-
-    def _read(self, lines: Iterable[str]) -> None:
-        try:
-            for line in lines:
-                self._queue.put(line)
-            self._queue.put(None)
-        except Exception as error:
-            self._queue.put(error)
-
-    def __iter__(self) -> Iterator[list[str]]:
-        window: list[str] = []
-        while isinstance(item := self._queue.get(), str):
-            window.append(item)
-            if self._queue.empty() or len(window) == _WINDOW_LINES:
-                yield window
-                window = []
-        if window:
+def _windows(arrived: queue.Queue[str | Exception | None]) -> Iterator[list[str]]:
+    """Whatever lines have arrived, so files are batched and typed lines answered."""
+    window: list[str] = []
+    while isinstance(item := arrived.get(), str):
+        window.append(item)
+        if arrived.empty() or len(window) == _WINDOW_LINES:
             yield window
-        if item is not None:
-            raise item
+            window = []
+    if window:
+        yield window
+    if item is not None:
+        raise item

@@ -14,7 +14,7 @@ from dstrain.config.shipped import find_file
 from dstrain.config.yaml_files import read_mapping
 
 # A recipe or a study: a shipped name, a YAML file, or what such a file would hold.
-Described = str | Path | Mapping[str, Any]
+type Described = str | Path | Mapping[str, Any]
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """Reading users' YAML, and saying what is wrong with its settings."""
 
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from dstrain.base.errors import UserError, nearest_name_hint
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):

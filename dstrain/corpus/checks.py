@@ -16,7 +16,7 @@ import regex
 from dstrain.base.errors import UserError
 from dstrain.base.languages import find_language
 
-Pair = tuple[str, str]
+type Pair = tuple[str, str]
 
 _SAMPLE_LINES = 2000
 _ENCODED_SHARE, _FOREIGN_SHARE = 0.02, 0.7
@@ -59,7 +59,7 @@ def check_text(lines: Sequence[str], name: object, language: str | None = None) 
 def checked_pairs(
     pairs: Iterable[tuple[int, Pair]], names: Sequence[object], languages: Sequence[str]
 ) -> Iterator[Pair]:
-    """Pass on pairs that come with their line numbers; then judge an even sample of them."""
+    """Pass on pairs that come with their line numbers; then check an even sample of them."""
     sample: list[tuple[int, Pair]] = []
     step = 1
     for index, numbered in enumerate(pairs):

@@ -2,11 +2,12 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -28,6 +29,12 @@ _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 def as_one_line(text: str) -> str:
     return _LINE_BREAKS.sub(" ", text)
+
+
+def parsed_json(text: str) -> Any:
+    """None if it is not JSON."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
 
 
 @contextmanager

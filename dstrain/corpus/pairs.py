@@ -1,6 +1,7 @@
 """Sentence pairs from line-aligned files, or from one table."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched, zip_longest
@@ -10,7 +11,11 @@ from dstrain.base.errors import UserError
 from dstrain.corpus.checks import Pair, checked_pairs
 from dstrain.corpus.lines import DECOMPRESSORS, read_lines
 from dstrain.corpus.normalising import composed_lines
-from dstrain.corpus.tables import TABLE_FORMATS, Table
+from dstrain.corpus.tables import Table
+
+_TABLE_SUFFIX = re.compile(
+    rf"(\.tsv|\.csv|\.jsonl|\.ndjson)(?:{'|'.join(map(re.escape, DECOMPRESSORS))})?$"
+)
 
 
 @dataclass(frozen=True)
@@ -29,39 +34,33 @@ class PairReader:
 
 
 def _aligned(source_file: Path, target_file: Path) -> Iterator[tuple[int, Pair]]:
-    counts = [0, 0]
-    unmatched = False
+    counts, is_unmatched = [0, 0], False
     for source, target in zip_longest(read_lines(source_file), read_lines(target_file)):
         counts[0] += source is not None
         counts[1] += target is not None
         if source is not None and target is not None:
             yield counts[0], (source, target)
         elif (source or target or "").strip():
-            unmatched = True
-    if unmatched:
+            is_unmatched = True
+    if is_unmatched:
         raise UserError(
             f"{source_file} has {counts[0]} lines but {target_file} has {counts[1]}. "
             "Both sides need one line per pair."
         )
 
 
-def only_one(candidates: Iterable[Path]) -> Path | None:
-    """The one candidate that exists, if any; two could hold different text."""
+def find_text(*names: str | Path) -> Path | None:
+    """The one that exists, plain or compressed, if any; two could hold different text."""
+    candidates = (Path(f"{name}{suffix}") for name in names for suffix in ("", *DECOMPRESSORS))
     found = [path for path in candidates if path.is_file()]
     if len(found) > 1:
         raise UserError(f"Both {found[0]} and {found[1]} exist. Move one of them away.")
     return found[0] if found else None
 
 
-def plain_or_compressed(name: str | Path) -> list[Path]:
-    return [Path(f"{name}{suffix}") for suffix in ("", *DECOMPRESSORS)]
-
-
 def table_format(name: str | Path) -> str | None:
-    for suffix in TABLE_FORMATS:
-        if str(name).lower().endswith(tuple(map(str, plain_or_compressed(suffix)))):
-            return suffix
-    return None
+    match = _TABLE_SUFFIX.search(str(name).lower())
+    return match[1] if match else None
 
 
 def open_pairs(
@@ -75,8 +74,7 @@ def open_pairs(
         return PairReader([table.path], languages, table.pairs)
     sides = []
     for language in languages:
-        side = only_one(plain_or_compressed(f"{prefix}.{language}"))
-        if side is None:
+        if not (side := find_text(f"{prefix}.{language}")):
             raise UserError(
                 f"{prefix}.{language} does not exist, plain or as .gz, .bz2 or .xz. Give the part "
                 f"of the name before .{languages[0]} and .{languages[1]}, or one .tsv, .csv "

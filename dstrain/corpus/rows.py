@@ -12,7 +12,7 @@ from typing import Any
 from dstrain.base.errors import UserError
 from dstrain.corpus.lines import MAX_LINE_BYTES, as_one_line, read_lines
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 # A table's layout is judged by this many rows.
 HEAD_ROWS = 200

@@ -12,7 +12,6 @@ from dstrain.corpus.checks import Pair
 from dstrain.corpus.headers import is_header, may_be_name, plain, side_named
 from dstrain.corpus.rows import HEAD_ROWS, Row, csv_rows, json_records, tsv_rows
 
-TABLE_FORMATS = (".tsv", ".csv", ".jsonl", ".ndjson")
 _MAX_TITLE_ROWS = 20
 
 

@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
+from dstrain.base.messages import progress_bar
 from dstrain.base.parallel import map_in_order
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.normalising import match_key
-from dstrain.data.filters import Filters
+from dstrain.data.filters import Filters, kept_pairs
 from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.data.sentences import Block, take_from_block
 from dstrain.data.shuffle import gather
@@ -51,31 +52,18 @@ class Encoder:
         )
         if not self.filters.keep_overlap:
             reasons["in_dev_or_test"] = shared.any(0)
-        is_kept = np.ones(len(gathered), bool)
-        for reason, applies in reasons.items():
-            is_dropped = is_kept & np.asarray(applies, bool)
-            counts[reason] = int(is_dropped.sum())
-            is_kept &= ~is_dropped
-        seen = {(side, keys[side][index]) for side, index in np.argwhere(shared & is_kept).tolist()}
-        return take_from_block(block, np.flatnonzero(is_kept)), counts, seen
+        kept = kept_pairs(reasons, counts)
+        seen = {(side, keys[side][kept[at]]) for side, at in np.argwhere(shared[:, kept]).tolist()}
+        return take_from_block(block, kept), counts, seen
 
-
-def encode_buckets(
-    buckets: Sequence[Path],
-    encoder: Encoder,
-    counts: Counter[str],
-    seen: set[tuple[int, str]],
-    name: str,
-) -> Iterator[Block]:
-    """Adds to `counts` what was dropped, and to `seen` the held-out keys that were kept."""
-    per_task = max(
-        1, len(buckets) * _TASK_BYTES // max(1, sum(path.stat().st_size for path in buckets))
-    )
-    tasks = [buckets[first : first + per_task] for first in range(0, len(buckets), per_task)]
-    results = map_in_order(encoder, tasks)
-    for block, dropped, found in tqdm(
-        results, f"Writing {name}", len(tasks), leave=False, disable=None
-    ):
-        counts.update(dropped)
-        seen |= found
-        yield block
+    def blocks(
+        self, buckets: Sequence[Path], name: str, counts: Counter[str], seen: set[tuple[int, str]]
+    ) -> Iterator[Block]:
+        """Adds to `counts` what was dropped, and to `seen` the held-out keys that were kept."""
+        size = max(1, sum(path.stat().st_size for path in buckets))
+        tasks = list(batched(buckets, max(1, len(buckets) * _TASK_BYTES // size)))
+        with progress_bar(map_in_order(self, tasks), f"Writing {name}", len(tasks)) as results:
+            for block, dropped, found in results:
+                counts.update(dropped)
+                seen |= found
+                yield block

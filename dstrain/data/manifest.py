@@ -1,9 +1,10 @@
 """The format of a prepared corpus's manifest. docs/formats.md describes it."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+
+from dstrain.base.files import digest
 
 FORMAT = 1
 MANIFEST_NAME = "manifest.json"
@@ -77,5 +78,4 @@ class Manifest(BaseModel):
 
     def fingerprint(self, split: str) -> str:
         """Equal for the same tokens in the same order, wherever the corpus lies."""
-        checksums = [block.crc32 for block in self.splits[split].blocks]
-        return hashlib.sha256(repr(checksums).encode()).hexdigest()[:16]
+        return digest([block.crc32 for block in self.splits[split].blocks], 16)

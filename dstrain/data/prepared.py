@@ -14,7 +14,7 @@ from dstrain.data.manifest import FORMAT, MANIFEST_NAME, Manifest, SplitEntry
 from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.sentences import Block, empty_block, join_blocks
 from dstrain.data.shards import parse_block
-from dstrain.data.storage import open_storage
+from dstrain.data.storage import FolderStorage, HttpStorage, is_url
 from dstrain.data.tokenizer import Tokenizer
 
 _REMEDY = "Copy it again, or prepare it again with --overwrite."
@@ -22,7 +22,9 @@ _REMEDY = "Copy it again, or prepare it again with --overwrite."
 
 class PreparedCorpus:
     def __init__(self, location: str | Path) -> None:
-        self._storage = open_storage(location)
+        self._storage: FolderStorage | HttpStorage = (
+            HttpStorage(str(location)) if is_url(location) else FolderStorage(Path(location))
+        )
         self.location = self._storage.location
         name = self._storage.describe(MANIFEST_NAME)
         try:

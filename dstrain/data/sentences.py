@@ -53,7 +53,7 @@ class Sentences:
 
 
 # Aligned sentences: source and target for parallel text, one side for monolingual text.
-Block = tuple[Sentences, ...]
+type Block = tuple[Sentences, ...]
 
 
 def empty_block(sides: int) -> Block:

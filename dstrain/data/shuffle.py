@@ -12,7 +12,7 @@ _BUFFER_BYTES = 32 << 20
 # `read_lines` replaces this character, so no sentence holds it.
 _SIDE_SEPARATOR = "\x1e"
 
-Record = tuple[str, ...]
+type Record = tuple[str, ...]
 
 
 def scatter(records: Iterable[Record], folder: Path, seed: int, merge_repeats: bool) -> list[Path]:

@@ -68,7 +68,7 @@ class HttpStorage:
             return os.pread(self._downloads[name].fileno(), size, offset)
 
     def size(self, name: str) -> int | None:
-        """Unknown: a request per shard and rank would slow every start. Checksums still apply."""
+        """Unknown: a request per shard and rank would slow start-up. Checksums still apply."""
         return None
 
     def _get(self, name: str, offset: int = 0, size: int = 0) -> "Response":
@@ -121,7 +121,3 @@ def without_secrets(location: str | Path) -> str:
     if parts.scheme not in ("http", "https"):
         raise UserError(f"dstrain cannot read {parts.scheme}://. Give a folder or an HTTP URL.")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-
-
-def open_storage(location: str | Path) -> FolderStorage | HttpStorage:
-    return HttpStorage(str(location)) if is_url(location) else FolderStorage(Path(location))

@@ -5,7 +5,7 @@ stream packs its span a pool at a time and gives one row to every update. Stream
 recipe alone, so the seed and the step decide an update's data, however they are dealt to ranks.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -66,9 +66,7 @@ class RowStreams:
         self._pools: dict[int, PackedRows] = {}
         self._packed_early: dict[int, PackedRows] = {}
         self._last_blocks: dict[int, tuple[int, Block]] = {}
-        self._epoch_order: Callable[[int], tuple[np.ndarray, np.ndarray]] = lru_cache(4)(
-            self._permute_blocks
-        )
+        self._epoch_order = lru_cache(4)(self._permute_blocks)
 
     def next_row(self, stream: int) -> Block:
         epoch, pool, row = self.cursors[stream]
@@ -96,9 +94,8 @@ class RowStreams:
         return PackedRows(block, self._shape.capacities, rng)
 
     def _permute_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        order = np.random.default_rng([self._seed, Purpose.BLOCK_ORDER, epoch]).permutation(
-            len(self._block_sizes)
-        )
+        rng = np.random.default_rng([self._seed, Purpose.BLOCK_ORDER, epoch])
+        order = rng.permutation(len(self._block_sizes))
         return order, np.concatenate([[0], np.cumsum(self._block_sizes[order])])
 
     def _read_pool(self, stream: int, epoch: int, pool: int) -> Block:
@@ -107,7 +104,7 @@ class RowStreams:
         number = stream * self._pools_per_stream + pool
         start, stop = (self._entry.sentences * edge // pools for edge in (number, number + 1))
         parts = [empty_block(len(self._entry.languages))]
-        for place in _overlapping(bounds, start, stop):
+        for place in range(bounds.searchsorted(start, "right") - 1, bounds.searchsorted(stop)):
             index, first = int(order[place]), int(bounds[place])
             # A stream's next pool begins in the block where this one ends.
             if self._last_blocks.get(stream, (None,))[0] != index:
@@ -115,7 +112,3 @@ class RowStreams:
             block = self._last_blocks[stream][1]
             parts.append(slice_block(block, max(0, start - first), stop - first))
         return join_blocks(parts)
-
-
-def _overlapping(bounds: np.ndarray, start: int, stop: int) -> Iterable[int]:
-    return range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop))

@@ -1,14 +1,12 @@
 """The files that `score` is given. What is not plain sentences is refused, never scored."""
 
-import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from dstrain.base.errors import UserError
 from dstrain.corpus.checks import check_text
-from dstrain.corpus.lines import read_lines
+from dstrain.corpus.lines import parsed_json, read_lines
 from dstrain.corpus.rows import tsv_rows
 
 # The elements that hold a shared task's test set. A sentence may have inline markup of its own.
@@ -81,9 +79,7 @@ def _unquoted(path: Path, lines: list[str]) -> list[str]:
 
 
 def _is_json(text: str) -> bool:
-    with suppress(ValueError, RecursionError):
-        return '"' in text and isinstance(json.loads(text), dict | list)
-    return False
+    return '"' in text and isinstance(parsed_json(text), dict | list)
 
 
 def _most(verdicts: list[bool]) -> bool:

@@ -49,8 +49,8 @@ class Scorer:
             raise UserError("--segmenter takes the place of --tokenizer. Give one of them.")
         if self.tokenizer not in (None, *TOKENIZERS):
             raise UserError(f"Choose --tokenizer from: {', '.join(TOKENIZERS)}.")
-        if self.wat:
-            wat.check_language(self.language)
+        if self.wat and find_language(self.language).code not in ("ja", "zh", "en"):
+            raise UserError(f"--wat is defined for ja, zh and en, not {self.language}. Remove it.")
 
     def score(
         self, systems: Sequence[Sequence[str]], *references: Sequence[str]

@@ -2,7 +2,6 @@
 
 import re
 
-from dstrain.base.errors import UserError
 from dstrain.base.languages import base_language
 
 _WIDE = {chr(code): chr(code + 0xFEE0) for code in range(0x21, 0x7F)}
@@ -23,11 +22,6 @@ _LOOSE_SPACE = re.compile("(?<![A-Za-zＡ-Ｚａ-ｚ]) (?![A-Za-zＡ-Ｚａ-ｚ]
 _SPLIT_DIGITS = re.compile("(?<=[０-９]) (?=[０-９])")
 _SPLIT_DECIMAL = re.compile("([０-９]) ． ([０-９])")
 _SPLIT_WORD = re.compile("(?<=[Ａ-Ｚ]) (?=[Ａ-Ｚａ-ｚ])|(?<=[ａ-ｚ]) (?=[ａ-ｚ])")
-
-
-def check_language(language: str) -> None:
-    if base_language(language) not in ("ja", "zh", "en"):
-        raise UserError(f"--wat is defined for ja, zh and en, not {language}. Remove it.")
 
 
 def before_segmenting(line: str, language: str) -> str:

@@ -5,6 +5,7 @@ import platform
 import resource
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -83,19 +84,26 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def fastest_seconds(
+    work: Callable[[], object], device: torch.device, calls: int, seconds: float = 0
+) -> float:
+    """The best of at least `calls`, which go on for `seconds` after the first has warmed up."""
+    times: list[float] = []
+    synchronize(device)
+    while len(times) < calls or sum(times[1:]) < seconds:
+        start = time.perf_counter()
+        work()
+        synchronize(device)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
 def matmul_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.1) -> float:
     """FLOP/s of the fastest of a few large products: the ceiling for utilisation."""
     is_slow = dtype != torch.float32 and not has_native_bf16(device)
     size = 4096 if device.type == "cuda" else 128 if is_slow else 1024
     left, right = torch.randn(2, size, size, device=device).to(dtype)
-    times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < seconds:
-        synchronize(device)
-        start = time.perf_counter()
-        torch.mm(left, right.T)
-        synchronize(device)
-        times.append(time.perf_counter() - start)
-    return 2 * size**3 / min(times)
+    return 2 * size**3 / fastest_seconds(lambda: torch.mm(left, right.T), device, 3, seconds)
 
 
 def peak_memory(device: torch.device) -> int:

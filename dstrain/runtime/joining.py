@@ -103,7 +103,7 @@ def _meet(rank: int, size: int) -> tuple[dist.Store, str | None]:
         # All ranks are on this machine, so nothing should listen on the network.
         local = dist.HashStore() if size == 1 else dist.FileStore(os.environ[STORE_FILE], size)
         return local, _interface_towards([])
-    seconds = seconds_from(START_SECONDS, 300)
+    seconds = seconds_from(START_SECONDS)
     try:
         store, _, _ = next(
             dist.rendezvous("env://", rank, size, timeout=timedelta(seconds=seconds))

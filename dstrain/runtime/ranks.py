@@ -1,21 +1,38 @@
 """The ranks of a job, and the few collectives that dstrain needs outside DeepSpeed."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from dstrain.base.errors import UserError
-from dstrain.runtime.devices import synchronize
-from dstrain.runtime.liveness import Progress
-
-Value = TypeVar("Value")
+from dstrain.runtime.devices import fastest_seconds
 
 _PROBE_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 25}
+
+
+@dataclass
+class Progress:
+    """Signs that a rank is getting on with its work. The watchdog reads them."""
+
+    notes: int = 0
+    is_unhurried: bool = False
+
+    def note(self) -> None:
+        self.notes += 1
+
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """For work that may rightly be long and silent, such as a cold compile."""
+        before, self.is_unhurried = self.is_unhurried, True
+        try:
+            yield
+        finally:
+            self.is_unhurried = before
+            self.note()
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,7 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[Value]) -> Sequence[Value]:
+    def share[Value](self, items: Sequence[Value]) -> Sequence[Value]:
         return items[self.rank :: self.size]
 
     def sum(self, values: Sequence[float]) -> list[float]:
@@ -58,7 +75,7 @@ class Ranks:
         dist.all_reduce(tensor, group=self.host_group)
         return tensor.tolist()
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's value, on every rank."""
         self.progress.note()
         values = [value] * self.size
@@ -66,7 +83,7 @@ class Ranks:
             dist.all_gather_object(values, value, group=self.host_group)
         return values
 
-    def first(self, value: Value) -> Value:
+    def first[Value](self, value: Value) -> Value:
         """Rank 0's value, on every rank. Nodes may see a shared folder at different ages."""
         self.progress.note()
         values = [value]
@@ -78,14 +95,10 @@ class Ranks:
         """Bytes of a tensor that the devices can sum each second; 0 on one rank."""
         if self.size == 1:
             return 0.0
-        tensor, times = torch.zeros(_PROBE_ELEMENTS[self.device.type], device=self.device), []
-        for _ in range(4):
-            self.sum([0])
-            start = time.perf_counter()
-            dist.all_reduce(tensor)
-            synchronize(self.device)
-            times.append(time.perf_counter() - start)
-        return tensor.nbytes / min(times)
+        self.progress.note()
+        tensor = torch.zeros(_PROBE_ELEMENTS[self.device.type], device=self.device)
+        # No time is asked for, since every rank must make the same number of calls.
+        return tensor.nbytes / fastest_seconds(lambda: dist.all_reduce(tensor), self.device, 4)
 
     @contextmanager
     def together(self) -> Iterator[None]:

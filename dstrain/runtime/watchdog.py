@@ -5,15 +5,13 @@ that the scheduler suspends is not taken for a hung one.
 """
 
 import json
-import os
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from dstrain.base.errors import RunError
+from dstrain.base.errors import end_process
 from dstrain.base.variables import STALL_SECONDS, START_SECONDS, seconds_from
 from dstrain.runtime.ranks import Ranks
 from dstrain.runtime.torch_private import collectives_entered, default_store
@@ -21,7 +19,7 @@ from dstrain.runtime.torch_private import collectives_entered, default_store
 _TICKS = 10
 _CONNECTING_SECONDS = 300
 # Start-up and a cold compile get this many times as long.
-UNHURRIED_FACTOR = 12
+_UNHURRIED_FACTOR = 12
 
 
 class Heartbeat(NamedTuple):
@@ -46,8 +44,7 @@ class _Watchdog:
     def __init__(self, ranks: Ranks, seconds: float) -> None:
         self._ranks, self._seconds = ranks, seconds
         self.ended = threading.Event()
-        store = default_store()
-        self._store = store.clone()
+        self._store = default_store().clone()
         self._idle_ticks = self._notes = 0
         self._readings: list[list[Heartbeat]] = []
         self._beat(0)
@@ -63,8 +60,7 @@ class _Watchdog:
                     self._readings = [*self._readings[-_TICKS // 2 :], reading]
 
     def _beat(self, beats: int) -> None:
-        collectives = collectives_entered()
-        heartbeat = Heartbeat(beats, self._notes, collectives)
+        heartbeat = Heartbeat(beats, self._notes, collectives_entered())
         self._store.set(f"dstrain/heartbeat/{self._ranks.rank}", json.dumps(heartbeat))
 
     def watch(self) -> None:
@@ -76,7 +72,7 @@ class _Watchdog:
                 self._notes += 1
                 continue
             self._idle_ticks += 1
-            self._notes += progress.is_unhurried and self._idle_ticks < UNHURRIED_FACTOR * _TICKS
+            self._notes += progress.is_unhurried and self._idle_ticks < _UNHURRIED_FACTOR * _TICKS
             readings = self._readings
             unanswered = unanswered + 1 if readings is last_reading else 0
             last_reading = readings
@@ -95,25 +91,22 @@ class _Watchdog:
         # One rank speaks; the others follow only if its exit does not end them.
         if ranks.rank != min(others, default=0):
             time.sleep(3 * self._seconds / _TICKS)
-        print(
-            f"dstrain: {problem} for {self._seconds:g} s. The same command resumes from the last "
-            f"checkpoint. If the wait was in order, raise {STALL_SECONDS}.",
-            file=sys.stderr,
-            flush=True,
+        end_process(
+            f"{problem} for {self._seconds:g} s. The same command resumes from the last "
+            f"checkpoint. If the wait was in order, raise {STALL_SECONDS}."
         )
-        os._exit(RunError.exit_status)
 
 
 @contextmanager
 def ending_if_unmet() -> Iterator[None]:
     """For joining, when there are no heartbeats yet."""
-
-    def end() -> None:
-        message = "The ranks met, but could not connect to each other. Check the network between "
-        print(f"dstrain: {message}the nodes, and GLOO_SOCKET_IFNAME.", file=sys.stderr, flush=True)
-        os._exit(RunError.exit_status)
-
-    timer = threading.Timer(seconds_from(START_SECONDS, 300) + _CONNECTING_SECONDS, end)
+    message = (
+        "The ranks met, but could not connect to each other. Check the network between the "
+        "nodes, and GLOO_SOCKET_IFNAME."
+    )
+    timer = threading.Timer(
+        seconds_from(START_SECONDS) + _CONNECTING_SECONDS, end_process, [message]
+    )
     timer.start()
     try:
         yield

@@ -30,7 +30,7 @@ from dstrain.base.errors import Interrupted
 from dstrain.cli.main import main
 from dstrain.cluster import slurm
 from dstrain.cluster.site import Site
-from dstrain.commands.checkup.diagnosis import diagnose
+from dstrain.commands.doctor import diagnose
 from dstrain.runtime.watchdog import Heartbeat, suspects
 from dstrain.training.checkpoints import files as checkpoints
 from dstrain.training.engine.engine import Engine

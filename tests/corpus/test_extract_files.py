@@ -12,14 +12,9 @@ import pytest
 from support import run_cli
 
 from dstrain.base.errors import UserError
-from dstrain.corpus.mono import (
-    ExtractionCounts,
-    bzip_streams,
-    extract_sentences,
-    extraction,
-    input_files,
-    xml_dump,
-)
+from dstrain.corpus.mono import bzip_streams, extraction, readers, xml_dump
+from dstrain.corpus.mono.batches import ExtractionCounts
+from dstrain.corpus.mono.readers import input_files
 
 SENTENCES = ["霧町は北の町である。", "港には灯台がある。"]
 URL = "https://ja.wikipedia.org/wiki?curid=1"
@@ -89,7 +84,7 @@ def write(tmp_path):
 
 
 def extract(path, language="ja", workers=1, counts=None):
-    return list(extract_sentences(path, language, workers=workers, counts=counts))
+    return list(extraction.extract(path, language, workers=workers, counts=counts))
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -175,7 +170,7 @@ def test_missing_input_is_refused(tmp_path):
 
 def test_order_and_counts_do_not_depend_on_workers(write, tmp_path, monkeypatch):
     monkeypatch.setattr(extraction, "MIN_BYTES_FOR_WORKERS", 0)
-    monkeypatch.setattr(xml_dump, "BATCH_BYTES", 500)
+    monkeypatch.setattr(readers, "BATCH_BYTES", 500)
     expected = [f"これは{number}番目の町だ。" for number in range(60)]
     write("1.xml.bz2", streams(HEADER, *map(page, expected[:40]), FOOTER))
     write("2.xml", HEADER + b"".join(map(page, expected[40:])) + OTHER_PAGES + FOOTER)

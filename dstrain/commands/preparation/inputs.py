@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from dstrain.base.errors import UserError
-from dstrain.base.files import Paths, as_list
+from dstrain.base.files import Paths, as_list, digest
 from dstrain.base.languages import check_language
 from dstrain.corpus.aspec import open_aspec
-from dstrain.corpus.mono import input_files
+from dstrain.corpus.mono.readers import input_files
 from dstrain.corpus.pairs import PairReader, open_pairs, table_format
 from dstrain.data.manifest import split_of_test_set
 
-TestSets = Paths | Mapping[str, str | Path]
-Columns = str | Sequence[str | int]
+type TestSets = Paths | Mapping[str, str | Path]
+type Columns = str | Sequence[str | int]
 
 # Names become parts of file names and of metric names.
 _TEST_NAME = re.compile(r"\w[\w-]*(?:\.[\w-]+)*")
@@ -49,8 +48,7 @@ class CorpusInputs:
     def fingerprint(self, settings: Mapping[str, Any]) -> str:
         """Of the files' bytes and the settings; names and dates do not matter."""
         digests = {name: [*map(_digest, paths)] for name, paths in self._files_by_split.items()}
-        described = json.dumps([self.languages, digests, settings, *self.columns], sort_keys=True)
-        return hashlib.sha256(described.encode()).hexdigest()[:16]
+        return digest([self.languages, digests, settings, *self.columns], 16)
 
 
 def _digest(path: Path) -> str:

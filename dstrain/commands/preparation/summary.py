@@ -1,5 +1,6 @@
 """What `prepare` prints at the end."""
 
+from dstrain.corpus.mono.batches import counted
 from dstrain.data.manifest import Manifest
 
 _DROPPED = {
@@ -25,20 +26,13 @@ def summarise(manifest: Manifest) -> str:
         lines.append(f"{split}: {entry.sentences:,} {unit}; pieces: {pieces}")
         if "read" in counts:
             added = counts.pop("from_train", 0)
-            read = (
-                f"{counts.pop('read'):,}"
-                + f" and {added:,} from the parallel training text" * bool(added)
-            )
-            dropped = ", ".join(
-                f"{counts.pop(key):,} {name}" for key, name in _DROPPED.items() if key in counts
-            )
-            lines.append(f"  read {read}; dropped {dropped}")
+            more = f" and {added:,} from the parallel training text" * bool(added)
+            dropped = {name: counts.pop(key) for key, name in _DROPPED.items() if key in counts}
+            lines.append(f"  read {counts.pop('read'):,}{more}; dropped {counted(dropped)}")
         if overlap := counts.pop("also_in_train", 0):
             lines.append(f"  {overlap:,} with a side that is also in train")
-        if rest := [
-            f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count
-        ]:
-            lines.append(f"  extraction: {', '.join(rest)}")
+        if rest := {name: count for name, count in counts.items() if count}:
+            lines.append(f"  extraction: {counted(rest)}")
         if changes := manifest.conventions.get(split):
             lines.append(f"  converted to the parallel corpus's convention: {'; '.join(changes)}")
     for vocabulary in {entry.name: entry for entry in manifest.vocabularies.values()}.values():

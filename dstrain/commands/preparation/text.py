@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import batched, chain, islice
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from dstrain.base.messages import progress_bar
 from dstrain.commands.preparation.inputs import CorpusInputs
 from dstrain.corpus.checks import in_wrong_script
 from dstrain.corpus.conventions import Convention
-from dstrain.corpus.mono import ExtractionCounts, extract_sentences
+from dstrain.corpus.mono.batches import ExtractionCounts
 from dstrain.corpus.mono.chinese import in_script, is_traditional
+from dstrain.corpus.mono.extraction import extract
 from dstrain.corpus.normalising import match_key
 from dstrain.corpus.pairs import PairReader
 from dstrain.data.filters import Filters
@@ -92,17 +93,13 @@ class CorpusText:
             convention = Convention(paired, language)
             self.conventions[split] = convention.changes
             sentences = map(convention, sentences)
-        buckets = scatter(
-            ((sentence,) for sentence in sentences), self.scratch / f"all-{split}", self.seed, True
-        )
+        buckets = scatter(zip(sentences), self.scratch / f"all-{split}", self.seed, True)
         # Shuffled, so its first N distinct sentences are a uniform sample of the whole input.
         distinct = _distinct(buckets, counts)
         if side is None:
-            available = sum(
-                1 for _ in islice(gather(buckets), _MONO_DEV_SENTENCES * _MONO_DEV_ONE_IN)
-            )
-            size = -(-available // _MONO_DEV_ONE_IN)
-            self.held_out[dev_split] = [(sentence,) for sentence in islice(distinct, size)]
+            head = islice(gather(buckets), _MONO_DEV_SENTENCES * _MONO_DEV_ONE_IN)
+            size = len(list(islice(head, 0, None, _MONO_DEV_ONE_IN)))
+            self.held_out[dev_split] = list(zip(islice(distinct, size)))
         else:
             self.held_out[dev_split] = [
                 (pair[side],) for pair in self.held_out["dev"] if pair[side].strip()
@@ -113,18 +110,10 @@ class CorpusText:
             keys |= {in_script(key, traditional) for key in keys}
         kept: Iterable[str] = islice(_without(keys, distinct, counts), sample)
         if side is not None and add_train:
-            sound = (
-                sentence
-                for batch in batched(filter(str.strip, self.sentences("train", side)), 10_000)
-                for sentence, is_wrong in zip(batch, in_wrong_script(batch, language), strict=True)
-                if not is_wrong
-            )
-            added = _counted(sound, counts, "from_train")
+            added = _in_own_script(self.sentences("train", side), language, counts)
             kept = chain(kept, _without(keys, added, counts))
         # Another seed, or the sample would fill only the first buckets again.
-        self.shuffled[split] = scatter(
-            ((sentence,) for sentence in kept), self.scratch / split, self.seed + 1, True
-        )
+        self.shuffled[split] = scatter(zip(kept), self.scratch / split, self.seed + 1, True)
         remove(buckets[0].parent)
 
 
@@ -142,23 +131,19 @@ def _read_held_out(readers: Sequence[PairReader], split: str) -> list[Record]:
 def _extracted(
     paths: Sequence[Path], language: str, traditional: bool, counts: Counter[str]
 ) -> Iterator[str]:
+    found = ExtractionCounts()
     for path in paths:
-        extraction = ExtractionCounts()
-        sentences = extract_sentences(path, language, counts=extraction, traditional=traditional)
-        yield from _counted(sentences, counts, "read")
-        counts.update(
-            {
-                name: count
-                for name, count in asdict(extraction).items()
-                if name not in ("files", "sentences")
-            }
-        )
+        yield from extract(path, language, counts=found, traditional=traditional)
+    counts.update(vars(found), read=found.sentences)
+    del counts["files"], counts["sentences"]
 
 
-def _counted(sentences: Iterable[str], counts: Counter[str], name: str) -> Iterator[str]:
-    for sentence in sentences:
-        counts[name] += 1
-        yield sentence
+def _in_own_script(sentences: Iterable[str], language: str, counts: Counter[str]) -> Iterator[str]:
+    for batch in batched(filter(str.strip, sentences), 10_000):
+        for sentence, is_wrong in zip(batch, in_wrong_script(batch, language), strict=True):
+            if not is_wrong:
+                counts["from_train"] += 1
+                yield sentence
 
 
 def _distinct(buckets: Sequence[Path], counts: Counter[str]) -> Iterator[str]:

@@ -1,11 +1,15 @@
-"""What is sent to a worker, and the counts that come back."""
+"""What readers and workers share: batches, their counts, and the check of a dump's language."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-BATCH_CHARACTERS = 200_000
+from dstrain.base.errors import UserError
+from dstrain.base.languages import base_language
+
+_WIKIPEDIA_URL = re.compile(r"//([a-z-]+)\.wikipedia\.org")
 
 
 class Format(Enum):
@@ -24,7 +28,6 @@ class Batch:
     # Pages, documents or lines. XML stays as bytes, so that workers do the decoding.
     records: Sequence[str | bytes]
     first_record: int = 1
-    oversized_pages: int = 0
 
 
 @dataclass
@@ -38,18 +41,22 @@ class ExtractionCounts:
     unclean_sentences: int = 0  # dropped for a hole, leftover markup or their length
 
     def add(self, other: "ExtractionCounts") -> None:
-        for field in fields(self):
-            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+        for name, count in vars(other).items():
+            vars(self)[name] += count
 
 
-def batched(path: Path, format: Format, language: str, records: Iterable[str]) -> Iterator[Batch]:
-    group: list[str] = []
-    size, first_record = 0, 1
-    for record in records:
-        group.append(record)
-        size += len(record) + 1
-        if size >= BATCH_CHARACTERS:
-            yield Batch(path, format, language, group, first_record)
-            group, size, first_record = [], 0, first_record + len(group)
-    if group:
-        yield Batch(path, format, language, group, first_record)
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+def language_of_url(text: str) -> str | None:
+    match = _WIKIPEDIA_URL.search(text)
+    return match[1] if match else None
+
+
+def check_declared_language(path: Path, declared: object, language: str) -> None:
+    if declared and (code := base_language(str(declared))) != language:
+        raise UserError(
+            f"{path} is in the language '{declared}', not '{language}'. "
+            f"Give it as '{code}', or choose another dump."
+        )

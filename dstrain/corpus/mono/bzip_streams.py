@@ -2,10 +2,11 @@
 
 import bz2
 import re
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
+
+from dstrain.base.parallel import map_ahead
 
 BLOCK_BYTES = 1 << 19
 # Wikipedia's streams of 100 pages stay below this; a longer one is not held in memory.
@@ -15,21 +16,13 @@ MAX_STREAM_BYTES = 4 << 20
 _STREAM_START = re.compile(rb"BZh[1-9]1AY&SY")
 
 
-def decompressed_blocks(compressed: IO[bytes], threads: int) -> Iterator[bytes]:
+def decompressed_blocks(descriptor: int, threads: int) -> Iterator[bytes]:
     """The file's content in order. Threads are enough, because bz2 releases the GIL."""
-    pending: deque[Future[bytes]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for stream in _short_streams(compressed):
-            pending.append(pool.submit(_decompress, stream))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    if compressed.read(1):
-        compressed.seek(-1, 1)
-        with bz2.open(compressed) as rest:
-            while block := rest.read(BLOCK_BYTES):
-                yield block
+    with open(descriptor, "rb", closefd=False) as compressed, ThreadPoolExecutor(threads) as pool:
+        yield from map_ahead(pool, _decompress, _short_streams(compressed), threads)
+        if compressed.peek(1):
+            with bz2.open(compressed) as rest:
+                yield from iter(lambda: rest.read(BLOCK_BYTES), b"")
 
 
 def _short_streams(compressed: IO[bytes]) -> Iterator[bytes]:

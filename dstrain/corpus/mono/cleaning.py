@@ -1,4 +1,4 @@
-"""Mends what lost markup leaves in a paragraph, and judges each sentence."""
+"""Mends what lost markup leaves in a paragraph, and tells which sentences are clean."""
 
 import re
 from functools import lru_cache
@@ -96,7 +96,7 @@ def is_clean(sentence: str, language: str) -> bool:
         _BAD_START.match(sentence)
         or (_SUSPECT_CHARACTER.search(sentence) and _MARKUP.search(sentence))
         or _STRAY_PUNCTUATION.search(sentence)
-        or _has_unpaired_bracket(sentence)
+        or _is_unpaired("".join(_ANY_BRACKET.findall(sentence)))
     )
 
 
@@ -118,11 +118,6 @@ def _is_prose(sentence: str, language: str) -> bool:
         and not ("- " in sentence and _LIST_ENTRY.search(sentence))
         and sentence.count('"') % 2 == 0
     )
-
-
-def _has_unpaired_bracket(sentence: str) -> bool:
-    brackets = "".join(_ANY_BRACKET.findall(sentence))
-    return bool(brackets) and _is_unpaired(brackets)
 
 
 @lru_cache(maxsize=4096)

@@ -1,25 +1,28 @@
 """Streams the files of one language through the workers."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+
+from tqdm import tqdm
 
 from dstrain.base.errors import UserError
 from dstrain.base.languages import base_language, check_language, find_language
 from dstrain.base.parallel import map_in_order, usable_cores
 from dstrain.corpus.checks import check_text
+from dstrain.corpus.lines import open_bytes
 from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
-from dstrain.corpus.mono.files import input_files
-from dstrain.corpus.mono.readers import read_batches, recognise
+from dstrain.corpus.mono.readers import input_files, read_batches, recognise
 from dstrain.corpus.mono.worker import sentences_of_batch
 
 # Less than this is done before workers would have started.
 MIN_BYTES_FOR_WORKERS = 1_000_000
-# A dump is judged at its end, and as soon as this many articles are read.
-_ARTICLES_TO_JUDGE = 50_000
+# A dump's yield is checked at its end, and as soon as this many articles are read.
+_ARTICLES_TO_CHECK = 50_000
 
 
-def extract_sentences(
+def extract(
     path: str | Path,
     lang: str,
     *,
@@ -45,13 +48,13 @@ def extract_sentences(
     if traditional is None:
         traditional = find_language(lang).script == "Hant"
     read = partial(sentences_of_batch, traditional=traditional)
-    batches = _batches_with_progress_bar(formats, lang, workers)
+    batches = _batches(formats, lang, workers, stored_bytes)
     for sentences, batch_counts in map_in_order(read, batches, workers):
         if batch_counts.articles and not found.sentences:
             check_text(sentences, f"The text extracted from {path}", lang)
         counts.add(batch_counts)
         found.add(batch_counts)
-        if found.articles >= _ARTICLES_TO_JUDGE:
+        if found.articles >= _ARTICLES_TO_CHECK:
             _check_yield(path, found, lang)
         yield from sentences
     if not found.articles and set(formats.values()) != {Format.PLAIN}:
@@ -73,21 +76,16 @@ def _check_yield(path: Path, found: ExtractionCounts, lang: str) -> None:
         )
 
 
-def _batches_with_progress_bar(
-    formats: dict[Path, Format], lang: str, threads: int
-) -> Iterator[Batch]:
-    from tqdm import tqdm
-
-    total = sum(file.stat().st_size for file in formats)
+def _batches(formats: dict[Path, Format], lang: str, threads: int, total: int) -> Iterator[Batch]:
     finished, language = 0, base_language(lang)
-    with tqdm(
-        desc=f"Reading {language}", total=total, unit="B", unit_scale=True, disable=None
-    ) as bar:
+    with tqdm(None, f"Reading {language}", total, unit="B", unit_scale=True, disable=None) as bar:
         for file, format in formats.items():
-            for batch, position in read_batches(file, format, language, threads):
-                if format is Format.PLAIN and batch.first_record == 1:
-                    check_text(list(map(str, batch.records)), file, lang)
-                bar.update(finished + position - bar.n)
-                yield batch
+            with open_bytes(file) as stream:
+                for batch in read_batches(file, stream, format, language, threads):
+                    if format is Format.PLAIN and batch.first_record == 1:
+                        check_text(list(map(str, batch.records)), file, lang)
+                    # The descriptor counts stored bytes, where tell() counts decompressed ones.
+                    bar.update(finished + os.lseek(stream.fileno(), 0, os.SEEK_CUR) - bar.n)
+                    yield batch
             finished += file.stat().st_size
         bar.update(total - bar.n)

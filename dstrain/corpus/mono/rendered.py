@@ -7,7 +7,6 @@ from dstrain.corpus.mono.back_matter import is_back_matter, is_citation
 from dstrain.corpus.mono.chinese import resolve_converter_markup
 from dstrain.corpus.mono.inline import without_html_tags
 from dstrain.corpus.mono.numbers import HOLE, SEAM, with_numbers_intact
-from dstrain.corpus.mono.wikitext import check_size
 
 _MAX_LINK_BYTES, _MAX_CITATION_CHARACTERS = 80, 300
 _PLACEHOLDER = re.compile(r"(?:formula|codice)_\d+")
@@ -17,12 +16,7 @@ _EDITORIAL_TAG = re.compile(
 )
 
 
-def without_footnotes(cirrus_text: str) -> str:
-    return cirrus_text.partition(" ^ ")[0]
-
-
 def rendered_paragraphs(text: str, language: str, traditional: bool) -> list[str]:
-    check_size(text)
     if language == "zh":
         text = resolve_converter_markup(text, traditional)
     # WikiExtractor escapes text whose entities it has not always decoded.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dstrain.base.languages import is_unspaced
 from dstrain.corpus.mono.numbers import HOLE, LEVEL, LOWERED, RAISED, SEAM
 
-Arguments = dict[str, str]
-Renderer = Callable[[Arguments, str], str]
+type Arguments = dict[str, str]
+type Renderer = Callable[[Arguments, str], str]
 
 # Footnotes, maintenance tags and layout: a sentence is whole without them.
 SILENT_TEMPLATE = re.compile(

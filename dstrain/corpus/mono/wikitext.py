@@ -10,11 +10,9 @@ from dstrain.corpus.mono.inline import visible_text
 from dstrain.corpus.mono.numbers import HOLE, SEAM
 from dstrain.corpus.mono.templates import is_inline_template
 
-MAX_PAGE_CHARACTERS = 1_000_000
 MAX_PARAGRAPH_CHARACTERS = 20_000
 MAX_DEPTH = 30
 
-_REDIRECT = re.compile(r"\s*[#＃](?:redirect|転送|リダイレクト|重定向)", re.IGNORECASE)
 _REFERENCE_LIST = re.compile(r"\{\{ *reflist\b", re.IGNORECASE)
 
 # Tags whose content is no wikitext, or no prose: it may hold any bracket, so it goes first.
@@ -43,17 +41,7 @@ class UnreadablePage(Exception):
     """Too large or too deeply nested to be an article."""
 
 
-def is_redirect(text: str) -> bool:
-    return bool(_REDIRECT.match(text))
-
-
-def check_size(text: str) -> None:
-    if len(text) > MAX_PAGE_CHARACTERS:
-        raise UnreadablePage
-
-
 def wikitext_paragraphs(text: str, language: str, traditional: bool) -> list[str]:
-    check_size(text)
     text = _without_opaque_tags(text)
     if language == "zh":
         text = resolve_converter_markup(text, traditional)

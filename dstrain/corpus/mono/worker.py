@@ -1,27 +1,35 @@
 """Turns one batch of any format into sentences."""
 
-import json
+import re
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from dstrain.base.errors import UserError
-from dstrain.corpus.mono.batches import Batch, ExtractionCounts, Format
+from dstrain.corpus.lines import parsed_json
+from dstrain.corpus.mono.batches import (
+    Batch,
+    ExtractionCounts,
+    Format,
+    check_declared_language,
+    language_of_url,
+)
 from dstrain.corpus.mono.chinese import in_script, with_quotes_of_script
 from dstrain.corpus.mono.cleaning import is_clean, tidy
-from dstrain.corpus.mono.declarations import check_declared_language, language_of_url
-from dstrain.corpus.mono.rendered import rendered_paragraphs, without_footnotes
-from dstrain.corpus.mono.wikitext import UnreadablePage, is_redirect, wikitext_paragraphs
+from dstrain.corpus.mono.rendered import rendered_paragraphs
+from dstrain.corpus.mono.wikitext import UnreadablePage, wikitext_paragraphs
 from dstrain.corpus.mono.xml_dump import article_wikitext
 from dstrain.corpus.normalising import composed, composed_lines
 from dstrain.corpus.splitting import sentence_ends
+
+_MAX_PAGE_CHARACTERS = 1_000_000
+_REDIRECT = re.compile(r"\s*[#＃](?:redirect|転送|リダイレクト|重定向)", re.IGNORECASE)
 
 
 def sentences_of_batch(
     batch: Batch, traditional: bool = False
 ) -> tuple[list[str], ExtractionCounts]:
-    counts = ExtractionCounts(skipped_pages=batch.oversized_pages)
+    counts = ExtractionCounts(skipped_pages=batch.records.count(b""))
     if batch.format is Format.PLAIN:
         sentences = [line for line in composed_lines([*map(str, batch.records)]) if line.strip()]
     else:
@@ -36,10 +44,12 @@ def _article_sentences(batch: Batch, traditional: bool, counts: ExtractionCounts
     language = batch.language
     for text, is_wikitext in _pages(batch):
         # WikiExtractor writes a redirect as an empty document.
-        if text is None or is_redirect(text) or not (is_wikitext or text.strip()):
+        if text is None or _REDIRECT.match(text) or not (is_wikitext or text.strip()):
             counts.other_pages += 1
             continue
         try:
+            if len(text) > _MAX_PAGE_CHARACTERS:
+                raise UnreadablePage
             read = wikitext_paragraphs if is_wikitext else rendered_paragraphs
             paragraphs = read(composed(text), language, traditional)
         except UnreadablePage:
@@ -65,26 +75,18 @@ def _pages(batch: Batch) -> Iterator[tuple[str | None, bool]]:
     """Each page's text (None if it is no article), and whether that is wikitext."""
     for number, record in enumerate(batch.records, batch.first_record):
         if isinstance(record, bytes):
-            yield article_wikitext(batch.path, record), True
+            if record:
+                yield article_wikitext(batch.path, record), True
         elif batch.format is not Format.JSON_LINES:
             yield record, False
         elif record.strip():
-            document = _json_document(batch.path, number, record)
+            if not isinstance(document := parsed_json(record), dict):
+                raise UserError(
+                    f"{batch.path}, line {number}: not a whole JSON object, so the file is cut "
+                    "short or damaged. Copy or download it again."
+                )
             if "index" not in document or "text" in document:
                 yield _json_page(batch, number, document)
-
-
-def _json_document(path: Path, number: int, line: str) -> dict[str, Any]:
-    try:
-        document = json.loads(line)
-    except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict):
-        raise UserError(
-            f"{path}, line {number}: not a whole JSON object, so the file is cut short or "
-            "damaged. Copy or download it again."
-        )
-    return document
 
 
 def _json_page(batch: Batch, number: int, document: dict[str, Any]) -> tuple[str | None, bool]:
@@ -98,7 +100,8 @@ def _json_page(batch: Batch, number: int, document: dict[str, Any]) -> tuple[str
         return source, True
     text = document.get("text")
     if is_cirrus:
-        return (without_footnotes(text) if isinstance(text, str) else None), False
+        # Its footnotes follow this mark.
+        return (text.partition(" ^ ")[0] if isinstance(text, str) else None), False
     if not isinstance(text, str):
         raise UserError(
             f"{batch.path}, line {number}: no 'text' string. Put each article in a 'text' field."

@@ -6,44 +6,26 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from dstrain.base.errors import UserError
-from dstrain.corpus.mono.batches import Batch, Format
-from dstrain.corpus.mono.declarations import check_declared_language
 
-BATCH_BYTES = 400_000
 MAX_PAGE_BYTES = 16 << 20
 
 # Page text is escaped, so these bytes occur only as real tags.
 _PAGE_START, _PAGE_END = b"<page>", b"</page>"
-_DECLARED_LANGUAGE = re.compile(rb'<mediawiki[^>]*xml:lang="([\w-]+)"')
 _TITLE = re.compile(rb"<title>([^<]*)")
 
 
-def check_dump_language(path: Path, head: bytes, language: str) -> None:
-    if match := _DECLARED_LANGUAGE.search(head):
-        check_declared_language(path, match[1].decode(), language)
-
-
-def page_batches(path: Path, blocks: Iterable[bytes], language: str) -> Iterator[Batch]:
-    pages: list[bytes] = []
-    size = oversized = 0
+def pages(path: Path, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """A page that is too large to hold comes out empty."""
     unfinished = b""
     for block in blocks:
         *finished, unfinished = (unfinished + block).split(_PAGE_END)
         for page in finished:
             start = page.find(_PAGE_START)
-            if start < 0:  # its beginning was let go, below
-                oversized += 1
-                continue
-            pages.append(page[start:] + _PAGE_END)
-            size += len(page)
-            if size >= BATCH_BYTES:
-                yield Batch(path, Format.XML, language, pages)
-                pages, size = [], 0
+            yield b"" if start < 0 else page[start:] + _PAGE_END
         if len(unfinished) > MAX_PAGE_BYTES:
             unfinished = unfinished[-len(_PAGE_END) :]
     if _PAGE_START in unfinished or not unfinished.rstrip().endswith(b"</mediawiki>"):
         raise UserError(f"{path} is cut short: </mediawiki> is missing. Copy or download it again.")
-    yield Batch(path, Format.XML, language, pages, oversized_pages=oversized)
 
 
 def article_wikitext(path: Path, page: bytes) -> str | None:

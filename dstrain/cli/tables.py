@@ -1,12 +1,24 @@
-"""A plan as text."""
+"""The results that are printed as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
 from dstrain.base.messages import printable
 
+_FINDINGS = {
+    "host": "host",
+    "device": "device",
+    "threads": "threads",
+    "free_gb": "free GB",
+    "native_bf16": "native bf16",
+    "precision": "precision",
+    "gflops": "matmul GFLOP/s",
+    "plain_tokens_per_second": "plain tokens/s",
+    "fast_tokens_per_second": "fast tokens/s",
+    "read_mb_per_second": "shards MB/s",
+}
 _TIME = {
     "devices": ("devices", "{}"),
     "steps": ("steps", "{:,}"),
@@ -37,13 +49,10 @@ def _table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, s
     return tabulate(body, titles, disable_numparse=True, stralign="right")
 
 
-def plan_text(plan: dict[str, Any]) -> str:
-    lines = _of_study(plan) if "stages" in plan else _of_recipe(plan)
+def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    yield from _of_study(plan) if "stages" in plan else _of_recipe(plan)
     if plan["may_stop_early"]:
-        lines.append(
-            "valid.patience may end training sooner. Set train.max_steps to plan for that."
-        )
-    return "\n".join(lines)
+        yield "valid.patience may end training sooner. Set train.max_steps to plan for that."
 
 
 def _of_recipe(plan: dict[str, Any]) -> list[str]:
@@ -75,3 +84,20 @@ def _of_study(plan: dict[str, Any]) -> list[str]:
         "least {hours_here:,.2f} hours on the {devices_here} devices here, and "
         "{longest_chain_hours:,.2f} with as many as it can use.".format(**plan),
     ]
+
+
+def stages_table(stages: list[dict[str, str]]) -> str:
+    rows = [{key: printable(text) for key, text in stage.items()} for stage in stages]
+    return tabulate(rows, "keys", disable_numparse=True)
+
+
+def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
+    ranks = report["ranks"]
+    columns = {key: title for key, title in _FINDINGS.items() if key in ranks[0]}
+    rows = [[number, *map(found.get, columns)] for number, found in enumerate(ranks)]
+    yield ", ".join(f"{name} {version}" for name, version in ranks[0]["versions"].items())
+    yield tabulate(rows, ["rank", *columns.values()], floatfmt=".1f")
+    if len(ranks) > 1:
+        yield f"All-reduce: {ranks[0]['all_reduce_gb_per_second']:.2f} GB/s"
+    yield from (f"Advice: {text}" for text in report["advice"])
+    yield from [f"Problem: {text}" for text in report["problems"]] or ["No problem found."]

@@ -4,22 +4,43 @@ import os
 import shutil
 import time
 import uuid
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dstrain.base.errors import UserError
 from dstrain.base.files import exclusive
-from dstrain.commands.checkup.speeds import compare_paths
+from dstrain.base.languages import Direction
+from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.runtime.devices import device_name, free_memory, has_native_bf16, matmul_rate
+from dstrain.data.sentencepiece import SentencePieceTokenizer
+from dstrain.data.sentences import Sentences, empty_block
+from dstrain.model.initialisation import initialise
+from dstrain.model.kernels.choice import allow_triton
+from dstrain.model.transformer import Transformer
+from dstrain.objectives.base import Row
+from dstrain.objectives.translation import Translation
+from dstrain.runtime.devices import (
+    device_name,
+    fastest_seconds,
+    free_memory,
+    has_native_bf16,
+    matmul_rate,
+)
 from dstrain.runtime.ranks import Ranks
+from dstrain.runtime.replay import can_record
 from dstrain.tracking.address import is_local
 from dstrain.tracking.provenance import code_versions
 from dstrain.training.engine.ds_config import load_engine_settings
+from dstrain.training.engine.fast_path import Sample, speed_up
+from dstrain.training.engine.step import Step
 
-_READING_SECONDS, _MATMUL_SECONDS = 1.0, 0.5
+_READING_SECONDS, _MATMUL_SECONDS, _STEPPING_SECONDS = 1.0, 0.5, 0.3
+# A recipe, pieces and pairs that any device of the kind has room for.
+_WORK = {"cuda": ("translate-base", 16000, 256), "cpu": ("translate-tiny", 8000, 16)}
 
 
 def examine(ranks: Ranks, data: str | Path | None, out: str | Path | None) -> dict[str, Any]:
@@ -41,10 +62,9 @@ def examine(ranks: Ranks, data: str | Path | None, out: str | Path | None) -> di
         "precision": settings.precision,
         "slurm_nodes": int(os.environ.get("SLURM_JOB_NUM_NODES", 0)),
         "mlflow_is_a_file": is_local(),
-    }
-    findings["all_reduce_gb_per_second"] = ranks.all_reduce_rate() / 1e9
-    findings["gflops"] = matmul_rate(device, settings.dtype, _MATMUL_SECONDS) / 1e9
-    findings |= compare_paths(ranks, settings.dtype)
+        "all_reduce_gb_per_second": ranks.all_reduce_rate() / 1e9,
+        "gflops": matmul_rate(device, settings.dtype, _MATMUL_SECONDS) / 1e9,
+    } | _compare_paths(ranks, settings.dtype)
     if data is not None:
         findings |= _read(data, ranks)
     if out is not None:
@@ -92,3 +112,38 @@ def _write(out: Path, ranks: Ranks) -> dict[str, Any]:
     if ranks.is_first:
         shutil.rmtree(probe, ignore_errors=True)
     return findings
+
+
+def _compare_paths(ranks: Ranks, dtype: torch.dtype) -> dict[str, Any]:
+    """Training's own comparison of the fast path with the plain one, on invented sentences."""
+    device, rng = ranks.device, np.random.default_rng(0)
+    name, pieces, pairs = _WORK[device.type]
+    recipe = load_recipe(name)
+    direction, special = Direction("zh", "ja"), SentencePieceTokenizer.special
+    objective = Translation(
+        Transformer(recipe.model, [pieces], direction, special), recipe.objective
+    )
+    initialise(objective.model, recipe.seed)
+    step = Step(objective.to(device, dtype), [list(objective.parameters())], device)
+    block = tuple(
+        Sentences(rng.integers(max(special) + 1, pieces, lengths.sum()), lengths)
+        for lengths in rng.integers(5, 50, (2, pairs))
+    )
+    sizes = [len(side.tokens) // 8 * 8 + 8 for side in block]
+    sample = Sample(
+        *(objective.collate([Row(each, direction, [0])], sizes) for each in (empty_block(2), block))
+    )
+
+    def tokens_per_second() -> float:
+        seconds = fastest_seconds(
+            lambda: list(step.passes(sample.real)), device, 2, _STEPPING_SECONDS
+        )
+        return sample.real.counts.tokens / seconds
+
+    allow_triton(False)
+    plain = tokens_per_second()
+    compiles, replays = device.type == "cuda", can_record(device)
+    with ranks.progress.unhurried():
+        path = speed_up(step, [sample], ranks, dtype, compiles=compiles, replays=replays)
+    fast = {"fast_tokens_per_second": tokens_per_second()} if path.replayed else {}
+    return asdict(path) | {"plain_tokens_per_second": plain} | fast
