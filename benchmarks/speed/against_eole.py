@@ -9,7 +9,7 @@ eole's do not, so a pair is one token longer in dstrain.
 from benchmarks.common import corpus_parser, dstrain_rate, hardware, prepare_for_speed
 from benchmarks.peers.eole_runner import BASE, Eole, rates_in
 
-PIECES, TOKENS_PER_UPDATE, STRETCH = 16000, 4000, 4
+PIECES, TOKENS_PER_UPDATE, INTERVAL = 16000, 4000, 4
 
 
 def eole_rate(eole: Eole, steps: int) -> float:
@@ -17,7 +17,7 @@ def eole_rate(eole: Eole, steps: int) -> float:
         "batch_size": 2400, "learning_rate": 1.0, "max_grad_norm": 0, "dropout": [0.1],
         "train_steps": steps, "save_checkpoint_steps": 0,
     }  # fmt: skip
-    return max(rates_in(eole.train(BASE, training, STRETCH)))
+    return max(rates_in(eole.train(BASE, training, INTERVAL)))
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     data, work = prepare_for_speed(options, PIECES), options.work
     theirs = eole_rate(Eole(options.eole, data, work / "eole"), options.steps)
     size = f"train.tokens_per_update={TOKENS_PER_UPDATE}"
-    ours = dstrain_rate("imamura-transformer", data, work / "run", options.steps, STRETCH, size)
+    ours = dstrain_rate("imamura-transformer", data, work / "run", options.steps, INTERVAL, size)
     print(
         f"{hardware()}\ndstrain {ours:.0f} tokens/s, eole {theirs:.0f} tokens/s: "
         f"{ours / theirs:.2f} times"

@@ -28,7 +28,7 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentencepiece import SentencePieceTokenizer
 from dstrain.runtime.devices import choose_device, has_native_bf16
 
-RECIPE, PIECES, STRETCH = "nakazawa-mlm", 16000, 2
+RECIPE, PIECES, INTERVAL = "nakazawa-mlm", 16000, 2
 
 
 def prepare_text(options) -> Path:
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("python")
     parser.add_argument("--steps", type=int, default=10)
     options = parser.parse_args()
-    data, steps = prepare_text(options), (options.steps, STRETCH)
+    data, steps = prepare_text(options), (options.steps, INTERVAL)
     size = {"model.width": 512, "model.feed_forward_width": 2048}
     recipe, words = load_recipe(RECIPE, size), [f"{key}={value}" for key, value in size.items()]
     theirs = max(transformers_rates(options.python, data, *steps, 32, recipe))

@@ -22,7 +22,7 @@ from benchmarks.common import (
 from dstrain.runtime.devices import has_native_bf16, keep_freed_memory
 from dstrain.training.feed import Feed
 
-RECIPE, PIECES, TOKENS, STRETCH = "imamura-transformer", 16000, 4000, 3
+RECIPE, PIECES, TOKENS, INTERVAL = "imamura-transformer", 16000, 4000, 3
 
 
 def bare_rate(data, steps: int) -> float:
@@ -41,7 +41,7 @@ def bare_rate(data, steps: int) -> float:
         optimizer.step()
         optimizer.zero_grad()
         times.append(time.perf_counter())
-    return max(stretch_rates([batch.counts.tokens for batch in batches], times, STRETCH))
+    return max(stretch_rates([batch.counts.tokens for batch in batches], times, INTERVAL))
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
 
     def rate(name: str, tokens: int, *words: str) -> float:
         words += (f"train.tokens_per_update={tokens}",)
-        return dstrain_rate(RECIPE, data, options.work / name, options.steps, STRETCH, *words)
+        return dstrain_rate(RECIPE, data, options.work / name, options.steps, INTERVAL, *words)
 
     os.sched_setaffinity(0, cores[:1])
     torch.set_num_threads(1)
