@@ -121,6 +121,7 @@ def base_language(code: str) -> str:
     return find_language(code).code
 
 
+@cache
 def is_unspaced(code: str) -> bool:
     return find_language(code).is_unspaced
 

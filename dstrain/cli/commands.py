@@ -60,7 +60,6 @@ def _part_references(options: Options) -> None:
 
 def _lines(command: str, result: Any, options: Options) -> Iterator[str]:
     from dstrain.base.messages import log
-    from dstrain.cli import tables
     from dstrain.tracking.address import how_to_follow, how_to_open
 
     match command, result:
@@ -96,20 +95,12 @@ def _lines(command: str, result: Any, options: Options) -> Iterator[str]:
             yield f"{options['out']} is the mean of {', '.join(parts)}."
         case "export", folder:
             yield f"The model is in {folder}."
-        case "doctor", report:
-            yield from tables.doctor_lines(report)
         case "mirror", count:
             yield f"Runs and studies in MLflow: {count}. To see them: {how_to_open()}"
-        case "study", study:
-            yield tables.stages_table(study["stages"])
-            yield from (f"\n{script}" for script in study.get("scripts", []))
-        case "status" | "cancel", _:
-            rows = dstrain.status(**options) if command == "cancel" else result
-            yield tables.stages_table(
-                [{key: row[key] for key in row if key != "after"} for row in rows]
-            )
-        case "plan", plan:
-            yield from tables.plan_lines(plan)
+        case "doctor" | "plan" | "study" | "status" | "cancel", _:
+            from dstrain.cli.tables import TABLES
+
+            yield from TABLES[command](dstrain.status(**options) if command == "cancel" else result)
 
 
 def _score_lines(named: list[tuple[str, dict[str, Any]]]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The results that are printed as tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -49,7 +49,7 @@ def _table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, s
     return tabulate(body, titles, disable_numparse=True, stralign="right")
 
 
-def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     yield from _of_study(plan) if "stages" in plan else _of_recipe(plan)
     if plan["may_stop_early"]:
         yield "valid.patience may end training sooner. Set train.max_steps to plan for that."
@@ -86,12 +86,19 @@ def _of_study(plan: dict[str, Any]) -> list[str]:
     ]
 
 
-def stages_table(stages: list[dict[str, str]]) -> str:
-    rows = [{key: printable(text) for key, text in stage.items()} for stage in stages]
-    return tabulate(rows, "keys", disable_numparse=True)
+def _study_lines(study: dict[str, Any]) -> Iterator[str]:
+    rows = [{key: printable(text) for key, text in stage.items()} for stage in study["stages"]]
+    yield tabulate(rows, "keys", disable_numparse=True)
+    yield from (f"\n{script}" for script in study.get("scripts", []))
 
 
-def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
+def _status_lines(rows: list[dict[str, str]]) -> Iterator[str]:
+    return _study_lines(
+        {"stages": [{key: row[key] for key in row if key != "after"} for row in rows]}
+    )
+
+
+def _doctor_lines(report: dict[str, Any]) -> Iterator[str]:
     ranks = report["ranks"]
     columns = {key: title for key, title in _FINDINGS.items() if key in ranks[0]}
     rows = [[number, *map(found.get, columns)] for number, found in enumerate(ranks)]
@@ -101,3 +108,10 @@ def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"All-reduce: {ranks[0]['all_reduce_gb_per_second']:.2f} GB/s"
     yield from (f"Advice: {text}" for text in report["advice"])
     yield from [f"Problem: {text}" for text in report["problems"]] or ["No problem found."]
+
+
+TABLES: dict[str, Callable[[Any], Iterator[str]]] = {
+    "doctor": _doctor_lines,
+    "plan": _plan_lines,
+    "study": _study_lines,
+} | dict.fromkeys(["status", "cancel"], _status_lines)

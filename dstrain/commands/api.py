@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
-
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 from dstrain.base.errors import UserError, as_user_error, nearest_name_hint
-from dstrain.config.recipe import parse_overrides
 
 # The classes whose fields a function's `**keywords` are.
 _KEYWORDS = {
@@ -78,14 +76,18 @@ def _parameters(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
 
 
 def _converted(function: str, parameter: inspect.Parameter, value: Any) -> Any:
-    if parameter.annotation is parameter.empty:
+    kind = parameter.annotation
+    choices = get_args(kind) if get_origin(kind) is UnionType else [kind]
+    if kind is parameter.empty or (type(value) in choices and parameter.name not in _FROM_WORDS):
         return value
+    from pydantic import ValidationError  # Slow to import, and most calls are plainly right.
+
     try:
         value = _plain(value)
         if parameter.name in _FROM_WORDS and not isinstance(value, Mapping):
             words = value if isinstance(value, list) else [value]
             value = _FROM_WORDS[parameter.name](list(map(str, words)))
-        return _adapter(parameter.annotation).validate_python(value)
+        return _adapter(kind).validate_python(value)
     except ValidationError as error:
         # Only types are named: a value may be a whole corpus, or a URL with a password.
         problem = max(error.errors(), key=lambda each: len(each["loc"]))
@@ -107,7 +109,9 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
+def _adapter(annotation: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
     # pydantic would check an Iterable only as it is read, and take a string for one.
     kind = Sequence[str] if annotation == Iterable[str] else annotation
     return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
@@ -126,6 +130,6 @@ def _by_language(words: list[str]) -> dict[str, list[str]]:
 # These options may be given in the command line's words.
 _FROM_WORDS: dict[str, Callable[[list[str]], Any]] = {
     "mono": _by_language,
-    "overrides": parse_overrides,
+    "overrides": lambda words: resolve_name("dstrain.config.recipe:parse_overrides")(words),
     "devices": lambda words: ",".join(words).split(",") if words else [],
 }

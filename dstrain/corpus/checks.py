@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
-import numpy as np
 import regex
 
 from dstrain.base.errors import UserError
@@ -175,18 +174,21 @@ class _Script:
         return other >= 2 or words >= 3 or own + words >= (2 if _is_sentence(line) else 7) or None
 
     @cached_property
-    def _kinds(self) -> np.ndarray:
+    def _kinds(self) -> bytearray:
         """By code point: 1 for a telling letter, 2 for a foreign one or any beyond 16 bits."""
-        kinds, characters = np.zeros(0x10000, np.uint8), "".join(map(chr, range(0x10000)))
+        kinds, characters = bytearray(0x10000), "".join(map(chr, range(0x10000)))
         for kind, pattern in enumerate([self._telling, self._other], 1):
-            kinds[[*map(ord, pattern.findall(characters))]] = kind
+            for letter in pattern.findall(characters):
+                kinds[ord(letter)] = kind
         kinds[-1] = 2
         return kinds
 
     def find_doubtful(self, lines: Sequence[str]) -> list[int]:
         """The few that lack a telling letter or hold a foreign one, without a search of each."""
+        import numpy as np  # `extract` starts a tenth of a second sooner without it.
+
         text = ("\n".join(lines) + "\n").encode("utf-32-le", "surrogatepass")
-        kinds = self._kinds.take(np.frombuffer(text, "<u4"), mode="clip")
+        kinds = np.asarray(self._kinds).take(np.frombuffer(text, "<u4"), mode="clip")
         lengths = np.fromiter(map(len, lines), int) + 1
         by_line = np.bitwise_or.reduceat(kinds, lengths.cumsum() - lengths)
         return list(np.flatnonzero(by_line != 1))

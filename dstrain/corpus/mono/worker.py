@@ -51,7 +51,10 @@ def _article_sentences(batch: Batch, traditional: bool, counts: ExtractionCounts
             if len(text) > _MAX_PAGE_CHARACTERS:
                 raise UnreadablePage
             read = wikitext_paragraphs if is_wikitext else rendered_paragraphs
-            paragraphs = read(composed(text), language, traditional)
+            # MediaWiki stores composed text, so a page's start shows if that was undone.
+            if not is_wikitext or composed(text[:2000]) != text[:2000]:
+                text = composed(text)
+            paragraphs = read(text, language, traditional)
         except UnreadablePage:
             counts.skipped_pages += 1
             continue
