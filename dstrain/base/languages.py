@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import langcodes
@@ -67,7 +67,7 @@ class Language:
     def bleu_tokenizer(self) -> str:
         return _BLEU_TOKENIZERS.get(self.script or "", "13a")
 
-    @property
+    @cached_property
     def is_unspaced(self) -> bool:
         """No space parts its words or its sentences: Japanese and the Chinese languages."""
         return self.script in ("Jpan", "Hans", "Hant", "Hani")

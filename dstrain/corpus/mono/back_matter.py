@@ -37,7 +37,7 @@ _HEADINGS = re.compile(
     rf"(?:{_HEADING})(?:(?:,? \w{{1,3}} |[,/&・、及与與和 ]{{1,3}})(?:{_HEADING})){{0,3}}",
     re.IGNORECASE,
 )
-_LINK_OR_NUMBER = re.compile(r"https?://|\[//|ISBN|ISSN|\b(?:doi|DOI)[:|]")
+_LINK_OR_NUMBER = re.compile(r"https?://|\[//|ISBN|ISSN|doi[:|](?<!\w.{4})|DOI[:|](?<!\w.{4})")
 _BARE_LINK = re.compile(r"[: ]*+\[(?:https?:)?//[^\[\]]*+\]\W*")
 _LINK_ITEM = re.compile(r"[*#: ']*+\[(?:https?:)?//|.*ISBN")
 # A template alone, or a link and its gloss. Within an article, such a list is content.

@@ -35,8 +35,9 @@ _MARKUP = re.compile(
     r"|\[\[|\]\]|''|==|__|://|</?[A-Za-z]|/>|<!--|-->|&#?\w+;|=\"|\"\"|\[[\d\s]*\]"
     r"|\.(?:jpe?g|JPE?G|png|svg|gif|ogg)\b|#(?<![A-Za-z]#)[^\x00-\x7f]"
 )
-_EMPTY_BRACKETS = r"[（(「『“《〈【][\s、，,；;：:・]*[）)」』”》〉】]"
-_STRAY_PUNCTUATION = re.compile(f"{_EMPTY_BRACKETS}|[、，,：；][、，,。；]")
+# Apart, since the regex engine skips ahead only to a single leading class.
+_EMPTY_BRACKETS = re.compile(r"[（(「『“《〈【][\s、，,；;：:・]*[）)」』”》〉】]")
+_DOUBLED_PUNCTUATION = re.compile("[、，,：；][、，,。；]")
 _BAD_START = re.compile(r"[、，。,.;；:：）)」』”*#=・→\-–—⁰¹²³⁴-⁹]")
 _ANY_BRACKET = re.compile("[「」『』《》„“”（）()]")
 _BRACKET_PAIRS = (("「", "」"), ("『", "』"), ("《", "》"))
@@ -95,7 +96,8 @@ def is_clean(sentence: str, language: str) -> bool:
     return _is_prose(sentence, language) and not (
         _BAD_START.match(sentence)
         or (_SUSPECT_CHARACTER.search(sentence) and _MARKUP.search(sentence))
-        or _STRAY_PUNCTUATION.search(sentence)
+        or _EMPTY_BRACKETS.search(sentence)
+        or _DOUBLED_PUNCTUATION.search(sentence)
         or _is_unpaired("".join(_ANY_BRACKET.findall(sentence)))
     )
 
