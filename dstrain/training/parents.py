@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dstrain.base.errors import UserError
+from dstrain.base.errors import DamagedError, UserError
 from dstrain.base.messages import log
 from dstrain.config.schema import Recipe
 from dstrain.model.stored import (
@@ -83,8 +84,10 @@ def lineage(*model_folders: Path) -> dict[str, Spending]:
         provenance = read_provenance(folder) or Provenance()
         by_run |= provenance.usage
         # The model knows its run's usage up to its own step; the run folder knows all of it.
-        if (usage := UsageRecord.read(folder.parent)) and usage.run == provenance.run:
-            by_run[usage.run] = Spending.total(usage)
+        # A copied model may lie beside somebody else's file of that name.
+        with suppress(DamagedError):
+            if (usage := UsageRecord.read(folder.parent)) and usage.run == provenance.run:
+                by_run[usage.run] = Spending.total(usage)
     return by_run
 
 

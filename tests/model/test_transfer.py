@@ -210,3 +210,10 @@ def test_weights_that_do_not_fit_are_refused_and_leave_no_run(data, text, lm, tm
     assert "the decoder needs ja" in refused(data, {}, "--init", tmp_path / "zh")
     assert "holds no model" in refused(data, {}, "--init-encoder", data)
     assert "--init starts both" in refused(data, {}, "--init", lm, "--init-encoder", lm)
+
+
+def test_a_copied_model_is_a_parent_whatever_lies_beside_it(data, lm, tmp_path):
+    (tmp_path / "usage.json").write_text('{"disk": "full"}')
+    parent = shutil.copytree(lm / "model", tmp_path / "model")
+    result = train_tiny(data, tmp_path / "run", DEEP | {"train.max_steps": 1}, init=parent)
+    assert result["total_hours"] > result["hours"]

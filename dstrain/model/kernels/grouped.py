@@ -68,8 +68,7 @@ def _weights(
     for group, (query, key, bias) in enumerate(zip(queries, keys, plan.biases, strict=True)):
         scores = torch.baddbmm(bias.to(query.dtype), query, key.mT, alpha=query.shape[-1] ** -0.5)
         weights = torch.softmax(scores, -1, out=scores)
-        is_dropping = rate is not None and seed is not None
-        yield weights, dropout_mask(weights, rate, seed + group) if is_dropping else None  # type: ignore[operator]
+        yield weights, None if seed is None else dropout_mask(weights, rate, seed + group)
 
 
 class _Slots:
