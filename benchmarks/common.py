@@ -103,7 +103,7 @@ def dstrain_rate(
     return best["tokens_per_second"]
 
 
-def stretch_rates(tokens: Sequence[float], times: Sequence[float], interval: int) -> list[float]:
+def interval_rates(tokens: Sequence[float], times: Sequence[float], interval: int) -> list[float]:
     """Tokens/s in each interval, from each step's tokens and the clock before and after each."""
     return [
         sum(tokens[at : at + interval]) / (times[at + interval] - times[at])

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dstrain.studies.report.command import report as report
     from dstrain.studies.start import study as study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # The imports above are the one list of public names. Type checkers follow them, and so does this.
 _HOMES = {
     name.name: str(node.module)

@@ -20,7 +20,7 @@ from benchmarks.common import (
     prepare_for_speed,
     run,
     side_file,
-    stretch_rates,
+    interval_rates,
 )
 from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import Recipe
@@ -64,7 +64,7 @@ def transformers_rates(
     arguments |= {"device": device.type, "uses_bf16": has_native_bf16(device)}
     peer = PEERS / "bert_loop.py"
     times = json.loads(run(python, peer, json.dumps(arguments), env=PEER_ENVIRONMENT))
-    return stretch_rates([windows * 256] * steps, times, interval)
+    return interval_rates([windows * 256] * steps, times, interval)
 
 
 def main() -> None:

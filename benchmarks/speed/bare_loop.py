@@ -16,7 +16,7 @@ from benchmarks.common import (
     dstrain_rate,
     hardware,
     prepare_for_speed,
-    stretch_rates,
+    interval_rates,
     untrained,
 )
 from dstrain.runtime.devices import has_native_bf16, keep_freed_memory
@@ -41,7 +41,7 @@ def bare_rate(data, steps: int) -> float:
         optimizer.step()
         optimizer.zero_grad()
         times.append(time.perf_counter())
-    return max(stretch_rates([batch.counts.tokens for batch in batches], times, INTERVAL))
+    return max(interval_rates([batch.counts.tokens for batch in batches], times, INTERVAL))
 
 
 def main() -> None:

@@ -149,7 +149,7 @@ def assemble(
     for correction in settings.corrections:
         log.info("%s: %s.", settings.name, correction)
     engine = Engine(objective, recipe.optimizer, settings, ranks)
-    room = measure_room(objective, row_bytes, shape, recipe.train, settings, ranks)
+    room = measure_room(task, row_bytes, shape, settings, ranks)
     with ranks.together():
         rows = room.rows_per_micro_batch()
     (ceiling,) = ranks.sum([matmul_rate(ranks.device, settings.dtype)])

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dstrain.base.errors import UnsupportedError
 from dstrain.base.messages import log
-from dstrain.config.schema import TrainSettings
 from dstrain.data.packing import RowShape
 from dstrain.objectives.base import Objective
 from dstrain.objectives.loss import chunk_rows
@@ -76,30 +75,18 @@ class Room:
 
 
 def measure_room(
-    objective: Objective,
-    row_bytes: int,
-    shape: RowShape,
-    train: TrainSettings,
-    engine: EngineSettings,
-    ranks: Ranks,
+    task: Task, row_bytes: int, shape: RowShape, engine: EngineSettings, ranks: Ranks
 ) -> Room:
     """Call once the engine and its optimiser state exist, so that free memory shows them."""
-    model = objective.model.settings
+    model, train = task.recipe.model, task.recipe.train
     cost = row_bytes * engine.dtype.itemsize / 4
     if train.activation_checkpointing:
         # One layer's activations at a time, and each layer's input, which is under a tenth of them.
         cost *= min(1.0, 2 / (model.encoder_layers + model.decoder_layers) + 0.1)
-    parameters = sum(
-        getattr(weight, "ds_numel", weight.numel()) for weight in objective.parameters()
-    )
     # Gradients and the optimiser's working copies, then a chunk of logits in two precisions.
-    fixed = 12 * parameters / (ranks.size if engine.stage >= 2 else 1)
-    vocabulary_size = objective.model.output_tokens.num_embeddings
-    fixed += (
-        10
-        * vocabulary_size
-        * min(chunk_rows(vocabulary_size, ranks.device), shape.rows * shape.widths[-1])
-    )
+    fixed = 12 * task.parameters / (ranks.size if engine.stage >= 2 else 1)
+    pieces = max(map(len, task.vocabularies.values()))
+    fixed += 10 * pieces * min(chunk_rows(pieces, ranks.device), shape.rows * shape.widths[-1])
     free = min(ranks.gather(free_memory(ranks.device, ranks.on_this_machine)))
     tokens = train.micro_batch_tokens or (
         CPU_MICRO_BATCH_TOKENS if ranks.device.type == "cpu" else None

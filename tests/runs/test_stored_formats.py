@@ -54,3 +54,10 @@ def test_a_study_reports_its_score(stored):
     (stored / "study" / "report.csv").unlink()
     assert main(["report", str(stored / "study")]) == 0
     assert "21.68" in (stored / "study" / "report.csv").read_text("utf-8")
+
+
+def test_a_study_has_nothing_left_to_run(stored):
+    splits = {split: stored / "text" / split for split in ("train", "dev", "test")}
+    corpus = {"src": "zh", "tgt": "ja", **splits}
+    result = dstrain.study(stored / "study.yaml", out=stored / "study", dry_run=True, **corpus)
+    assert [stage["state"] for stage in result["stages"]] == ["done"] * 3
