@@ -57,7 +57,7 @@ def measure_loader(data: Path, recipe: str, tokens: float = 5e6) -> str:
     real = padding = 0.0
     start, processor_start = time.perf_counter(), time.process_time()
     with closing(Feed(task, objective, shape, range(shape.rows), shape.rows)) as feed:
-        while real < max(tokens, 400 * task.recipe.train.tokens_per_update):
+        while real < max(tokens, 2000 * task.recipe.train.tokens_per_update):
             (batch,) = next(feed).batches
             batch.as_table()
             real, padding = real + batch.counts.tokens, padding + batch.counts.padding
