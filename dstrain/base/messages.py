@@ -2,18 +2,28 @@
 
 import logging
 import re
+import sys
+from contextlib import suppress
 from functools import partial
 
-from tqdm.contrib.logging import tqdm_logging_redirect
+from tqdm import tqdm
+
+
+class _AboveBars(logging.Handler):
+    """It follows `sys.stderr` when a notebook or a test replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A closed terminal must not end a run.
+        with suppress(OSError):
+            tqdm.write(self.format(record), sys.stderr)
+
 
 log = logging.getLogger("dstrain")
-# Unlike a StreamHandler, this kind follows `sys.stderr` when a notebook or a test replaces it.
-log.addHandler(type(logging.lastResort or logging.StreamHandler())())
+log.addHandler(_AboveBars())
 log.setLevel(logging.INFO)
 log.propagate = False
 
-# A context manager that takes tqdm's arguments. While it is open, messages go above the bar.
-progress_bar = partial(tqdm_logging_redirect, loggers=[log], leave=False, disable=None)
+progress_bar = partial(tqdm, leave=False, disable=None)
 
 
 def printable(text: str) -> str:
