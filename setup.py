@@ -7,6 +7,7 @@ HERE = Path(__file__).parent
 # These lie at the top of a checkout, and inside the package once installed.
 SHIPPED_FOLDERS = {"dstrain.ds_configs": "ds_configs", "dstrain.slurm": "slurm"}
 CTRANSLATE2 = "ctranslate2>=4.9.5,<5"
+TRANSFORMERS = "transformers>=5.17,<6"
 
 setup(
     name="dstrain",
@@ -37,6 +38,7 @@ setup(
         "mwparserfromhell>=0.7",
         "numpy>=1.26",
         "opencc>=1.4",
+        "protobuf>=5",
         "psutil>=5.9",
         "pyarrow>=15",
         "pydantic>=2.7,<3",
@@ -54,8 +56,10 @@ setup(
     ],
     extras_require={
         "export": [CTRANSLATE2],
+        "transformers": [TRANSFORMERS],
         "test": [
             CTRANSLATE2,
+            TRANSFORMERS,
             "hypothesis",
             "import-linter",
             "pip",

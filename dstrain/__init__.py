@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from dstrain.commands.doctor import doctor as doctor
     from dstrain.commands.evaluate import evaluate as evaluate
     from dstrain.commands.export import export as export
+    from dstrain.commands.import_model import import_model as import_model
     from dstrain.commands.prepare import prepare as prepare
     from dstrain.commands.prepare import show as show
     from dstrain.commands.train import train as train
     from dstrain.commands.translate import score_pairs as score_pairs
     from dstrain.commands.translate import translate as translate
+    from dstrain.commands.vocab import vocab as vocab
     from dstrain.corpus.mono.extraction import extract as extract
     from dstrain.decoding.translator import Translator as Translator
     from dstrain.evaluation.scores import score as score

@@ -17,10 +17,10 @@ from benchmarks.common import (
     corpus_parser,
     dstrain_rate,
     hardware,
+    interval_rates,
     prepare_for_speed,
     run,
     side_file,
-    interval_rates,
 )
 from dstrain.config.recipe import load_recipe
 from dstrain.config.schema import Recipe

@@ -15,8 +15,8 @@ from benchmarks.common import (
     corpus_parser,
     dstrain_rate,
     hardware,
-    prepare_for_speed,
     interval_rates,
+    prepare_for_speed,
     untrained,
 )
 from dstrain.runtime.devices import has_native_bf16, keep_freed_memory

@@ -57,8 +57,14 @@ def _slurm(add: Flags) -> None:
     add("--dry-run", "show what would run, and stop")
 
 
+def _direction(add: Flags) -> None:
+    add("--src LANG", "where the model has several directions")
+    add("--tgt LANG")
+
+
 def _models(add: Flags, has_device: bool = True) -> None:
     add("run RUN", "a run or its model/; several form an ensemble", nargs="+")
+    _direction(add)
     add("--length-penalty A", "divide by length ** A (default: 1)")
     add("--precision", "default: fp32", choices=["fp32", "bf16", "fp16"])
     if has_device:
@@ -87,21 +93,44 @@ def _demo(add: Flags) -> None:
     add("--out DIR", "where to work (default: dstrain-demo)")
 
 
+def _learning(add: Flags) -> None:
+    add("--vocab-size N", "default: 8000, or 32000 from 300,000 lines")
+    add("--vocab-type", "default: bpe", choices=["bpe", "unigram"])
+    add("--reserve SYMBOL", "keep it as one piece", nargs="+", action="extend")
+
+
+def _vocab(add: Flags) -> None:
+    add("texts LANG=PATH", "plain text, or a Wikipedia dump", nargs="+")
+    add("--out VOCAB", "a new folder, for `prepare --vocab`", required=True)
+    _learning(add)
+    add("--spm FILE", "take the pieces of this SentencePiece model")
+
+
+def _import(add: Flags) -> None:
+    add("model MODEL", "a name on the Hugging Face hub, or a folder")
+    add("--out DIR", "a new folder", required=True)
+    purpose = "keep only the pieces that these text files use"
+    add("--keep-pieces-of PATH", purpose, nargs="+", action="extend")
+    add("--revision REVISION", "a branch, tag or commit (default: main)")
+    add("--src LANG", "of a Marian model that does not name its languages")
+    add("--tgt LANG")
+
+
 def _prepare(flags: Flags) -> None:
     flags("--out DATA", "the folder to write", required=True)
     flags("--seed N", "of the shuffle and the sample (default: 1)")
     flags("--overwrite", "replace another corpus in DATA")
     add = _corpus(flags)
     add("--aspec-pairs N", "read only the first N training pairs; JE's last are its noisiest")
+    add("--tag SYMBOL", "begin each training source with it")
     add = flags.group("monolingual text, for pretraining")
     add("--mono-sample N", "keep N random sentences per language")
     purpose = "add that language's side of the training pairs (default: yes)"
     add("--mono-add-train", purpose, action=argparse.BooleanOptionalAction)
     add = flags.group("vocabulary")
-    add("--vocab-size N", "default: 8000, or 32000 from 300,000 lines")
-    add("--vocab-type", "default: bpe", choices=["bpe", "unigram"])
+    _learning(add)
     add("--separate-vocab", "one vocabulary per language")
-    add("--vocab DATA", "reuse the vocabulary of a prepared corpus or a run", action="append")
+    add("--vocab DATA", "reuse that of `dstrain vocab`, a corpus or a model", action="append")
     add = flags.group("filters of training pairs")
     add("--max-length N", "pieces per side (default: 256; 0: off)")
     add("--max-ratio R", "between the sides' lengths (default: 3; 0: off)")
@@ -184,6 +213,7 @@ def _distil(add: Flags) -> None:
     add("--data DATA", "the prepared corpus to translate", required=True)
     add("--out DATA", "the corpus to write; the command resumes", required=True)
     add("--split SPLIT", "train (default), or mono.LANG in the model's source language")
+    add("--tag SYMBOL", "begins each back-translated source (default: <bt>; '' for none)")
     add("--overwrite", "replace another corpus in --out")
     add(*_NPROC)
     _search(add, reranks=False)
@@ -191,7 +221,8 @@ def _distil(add: Flags) -> None:
 
 def _export(add: Flags) -> None:
     add("run RUN", "a run or its model/")
-    add("--to", required=True, choices=["ctranslate2"])
+    add("--to", required=True, choices=["ctranslate2", "transformers"])
+    _direction(add)
     add("--out DIR", "a new folder", required=True)
     add("--precision", "default: fp32", choices=["fp32", "bf16", "fp16", "int8"])
 
@@ -212,6 +243,7 @@ def _study(add: Flags) -> None:
     _words(add, "STUDY", "a shipped study, such as nakazawa-tiny")
     add("--out DIR", "the same command runs only what is missing", required=True)
     add("--send-text", "send sample translations to an MLflow server too")
+    add("--jobs N", "stages that run at once on this machine (default: 1)")
     _slurm(add)
     _corpus(add)
     _scoring(add)
@@ -243,6 +275,8 @@ def _plan(add: Flags) -> None:
 COMMANDS: dict[str, tuple[str, Callable[[Flags], None]]] = {
     "demo": ("run the whole pipeline on a small synthetic corpus", _demo),
     "prepare": ("turn text into a vocabulary and shuffled shards", _prepare),
+    "vocab": ("learn one vocabulary for many languages", _vocab),
+    "import": ("turn a public pretrained model into one of ours", _import),
     "show": ("print a prepared corpus's pairs: source TAB target", _show),
     "extract": ("print a Wikipedia dump's sentences, one a line", _extract),
     "train": ("train a model, or resume its run", _train),
@@ -252,7 +286,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Flags], None]]] = {
     "score-pairs": ("give a model's score for each given translation", _score_pairs),
     "average": ("make one model from the mean of several", _average),
     "distil": ("write a teacher's translations, or back-translations, as a corpus", _distil),
-    "export": ("write a model for CTranslate2, a fast decoder", _export),
+    "export": ("write a model for CTranslate2 or transformers", _export),
     "study": ("train and compare several systems, here or on Slurm", _study),
     "status": ("show how far a study's stages have come", _study_folder),
     "cancel": ("stop a study", _study_folder),

@@ -31,7 +31,8 @@ def run(command: str, options: Options) -> int:
         from dstrain.corpus.mono.batches import ExtractionCounts
 
         options["counts"] = ExtractionCounts()
-    result = getattr(dstrain, command.replace("-", "_"))(*arguments, **options)
+    function = "import_model" if command == "import" else command.replace("-", "_")
+    result = getattr(dstrain, function)(*arguments, **options)
     # Rank 0 speaks for a job, but under --nproc the process that started the ranks does.
     speaks = os.environ.get("RANK", "0") == "0" and STORE_FILE not in os.environ
     if speaks or command not in ("train", "distil", "doctor"):
@@ -93,7 +94,9 @@ def _lines(command: str, result: Any, options: Options) -> Iterator[str]:
             yield from _score_lines(list(record["splits"].items()))
         case "average", parts:
             yield f"{options['out']} is the mean of {', '.join(parts)}."
-        case "export", folder:
+        case "vocab", folder:
+            yield f"The vocabulary is in {folder}."
+        case "export" | "import", folder:
             yield f"The model is in {folder}."
         case "mirror", count:
             yield f"Runs and studies in MLflow: {count}. To see them: {how_to_open()}"

@@ -122,7 +122,7 @@ def _by_language(words: list[str]) -> dict[str, list[str]]:
     for word in words:
         language, _, path = word.partition("=")
         if not path:
-            raise UserError(f"--mono {word} names no language. Write --mono LANG=PATH.")
+            raise UserError(f"{word} names no language. Write LANG=PATH.")
         paths.setdefault(language, []).append(os.path.expanduser(path))
     return paths
 
@@ -130,6 +130,7 @@ def _by_language(words: list[str]) -> dict[str, list[str]]:
 # These options may be given in the command line's words.
 _FROM_WORDS: dict[str, Callable[[list[str]], Any]] = {
     "mono": _by_language,
+    "texts": _by_language,
     "overrides": lambda words: resolve_name("dstrain.config.recipe:parse_overrides")(words),
     "devices": lambda words: ",".join(words).split(",") if words else [],
 }

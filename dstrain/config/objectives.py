@@ -9,7 +9,7 @@ from dstrain.base.errors import UserError, first_line
 from dstrain.config.settings import Fraction, Settings
 
 if TYPE_CHECKING:
-    from dstrain.config.schema import ModelSettings
+    from dstrain.config.model import ModelSettings
 
 
 class ObjectiveSettings(Settings):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 
 
 def forward_flops(

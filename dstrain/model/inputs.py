@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 from dstrain.data.sentences import Sentences, positions_within
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 from dstrain.model.attention import Attend
 from dstrain.model.dropout import Dropout
 

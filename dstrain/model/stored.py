@@ -13,15 +13,16 @@ from safetensors.torch import load_file, save_file
 
 from dstrain.base.errors import UserError
 from dstrain.base.files import checksum, read_versioned, refusing_damage, staged, write_json
+from dstrain.base.languages import Direction
+from dstrain.config.model import ModelSettings
 from dstrain.config.objectives import BUILT_IN
-from dstrain.config.schema import ModelSettings
 from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.sentencepiece import load_vocabulary
 from dstrain.data.tokenizer import Tokenizer
 from dstrain.model.transformer import Transformer
-from dstrain.runs.records import Provenance
+from dstrain.runs.records import Origin, Provenance
 
-FORMAT = 1
+FORMAT = 2
 CONFIG_NAME, WEIGHTS_NAME = "config.json", "model.safetensors"
 
 
@@ -31,8 +32,13 @@ class ModelConfig(BaseModel):
     # Stored, so that translating never has to import the objective. None for a language model.
     search: str | None
     model: ModelSettings
-    # Source then target, or the languages that a language model has seen.
+    # A bilingual model's source comes first. Only such a model can have two vocabularies.
     languages: list[str]
+    # Empty for a language model. None stands for every pair of the languages.
+    directions: list[Direction] | None
+    # Where a model has them, each source and each target begins with its language's token.
+    language_tokens: dict[str, int] = {}
+    origins: list[Origin] = []
     vocabularies: dict[str, VocabularyEntry]
     # Longer input is split. The ratio of target to source tokens scales the limit on output.
     max_source_tokens: int
@@ -40,17 +46,23 @@ class ModelConfig(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_search(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 leaves a built-in objective's search optional."""
+    def _from_format_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """It has one direction, and leaves a built-in objective's search optional."""
+        if values.get("format") != 1:
+            return values
         kind = BUILT_IN.get(values.get("objective", ""))
-        return ({"search": kind.search} if kind else {}) | values
+        values = ({"search": kind.search} if kind else {}) | values
+        directions = [values.get("languages")] if values.get("search") else []
+        return values | {"format": FORMAT, "directions": directions}
 
     def build(self, tokenizers: Mapping[str, Tokenizer]) -> Transformer:
         """The model, with weights still to be initialised or loaded."""
         own = [tokenizers[language] for language in self.languages]
         sizes = {tokenizer.fingerprint: len(tokenizer) for tokenizer in own}
         (special,) = {tokenizer.special for tokenizer in own}
-        return Transformer(self.model, list(sizes.values()), self.languages, special)
+        return Transformer(
+            self.model, list(sizes.values()), self.languages, special, self.language_tokens
+        )
 
 
 @dataclass(frozen=True)

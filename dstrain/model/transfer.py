@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dstrain.base.errors import UserError
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.model.transformer import Transformer
 

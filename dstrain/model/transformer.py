@@ -1,13 +1,13 @@
 """The one Transformer: an encoder, and a decoder unless it is a language model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dstrain.base.languages import Direction
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 from dstrain.data.tokenizer import SpecialIds
 from dstrain.model.attention import Attend, RangeAttention
 from dstrain.model.dropout import Dropout
@@ -89,9 +89,11 @@ class Transformer(nn.Module):
         vocabulary_sizes: Sequence[int],
         languages: Sequence[str],
         special: SpecialIds,
+        language_tokens: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.languages, self.special = settings, list(languages), special
+        self.language_tokens = dict(language_tokens or {})
         self.tokens = nn.Embedding(vocabulary_sizes[0], settings.width)
         self.encoder = Stack(settings, len(languages), is_decoder=False)
         self.decoder_tokens: nn.Embedding | None = None

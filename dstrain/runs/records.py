@@ -65,6 +65,14 @@ class DataRecord(Fields):
     fingerprints: dict[str, str]
 
 
+class Origin(Fields):
+    """A public model that weights descend from."""
+
+    name: str
+    revision: str | None
+    licence: str | None
+
+
 class ParentsRecord(Fields):
     """`paths` and `weights` are by stack, and `usage` is by the id of each ancestor."""
 
@@ -72,6 +80,7 @@ class ParentsRecord(Fields):
     weights: dict[str, str]
     two_tables: bool
     usage: dict[str, Spending]
+    origins: list[Origin] = []
     copied: dict[str, str] | None = None
     fresh: list[str] | None = None
 

@@ -1,5 +1,6 @@
 """A recipe applied to a corpus: the model that fits it, and the shape of its updates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from dstrain.data.tokenizer import Tokenizer
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.objectives import build_objective
 from dstrain.objectives.base import Objective
+from dstrain.runs.records import Origin
 from dstrain.training.sources import Source, choose_splits
 
 # Input up to this long is never split, even if the training sentences were all shorter.
@@ -38,7 +40,14 @@ class Task:
     vocabularies: dict[str, Tokenizer]
 
     @staticmethod
-    def plan(recipe: Recipe, corpus: PreparedCorpus, *others: PreparedCorpus) -> "Task":
+    def plan(
+        recipe: Recipe,
+        corpus: PreparedCorpus,
+        *others: PreparedCorpus,
+        language_tokens: dict[str, int] | None = None,
+        origins: Sequence[Origin] = (),
+    ) -> "Task":
+        """`language_tokens` and `origins` are those of the run's parents."""
         languages, sources, dev_splits = choose_splits(recipe, corpus, others)
         entries = {language: corpus.manifest.vocabularies[language] for language in languages}
         if (
@@ -57,6 +66,9 @@ class Task:
             search=recipe.objective.resolved().search,
             model=recipe.model,
             languages=languages,
+            directions=[Direction(*languages)] if recipe.model.decoder_layers else [],
+            language_tokens=language_tokens or {},
+            origins=list(origins),
             vocabularies=entries,
             max_source_tokens=min(max(longest, _MIN_SOURCE_LIMIT), recipe.model.max_positions - 2),
             length_ratio=first.tokens[-1] / max(first.tokens[0], 1),

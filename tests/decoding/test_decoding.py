@@ -27,7 +27,7 @@ from support import (
 )
 
 import dstrain
-from dstrain.config.schema import ModelSettings
+from dstrain.config.model import ModelSettings
 from dstrain.corpus.lines import decode_lines
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Sentences, slice_block

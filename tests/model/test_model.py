@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from support import SPECIAL, ZH_JA, randomised, tiny_task
 from torch.utils.flop_counter import FlopCounterMode
 
+from dstrain.config.model import ModelSettings
 from dstrain.config.recipe import load_recipe
-from dstrain.config.schema import ModelSettings
 from dstrain.data.sentences import Sentences, slice_block
 from dstrain.model import attention
 from dstrain.model.dropout import Dropout

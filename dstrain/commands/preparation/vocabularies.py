@@ -6,9 +6,9 @@ from pathlib import Path
 from dstrain.base.errors import UserError
 from dstrain.base.messages import log
 from dstrain.commands.preparation.text import CorpusText
+from dstrain.data.learning import learn_vocabulary
 from dstrain.data.manifest import MANIFEST_NAME, VocabularyEntry
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.data.sentencepiece import learn_vocabulary
 from dstrain.data.storage import without_secrets
 from dstrain.data.tokenizer import Tokenizer
 
