@@ -1,8 +1,8 @@
 """`dstrain prepare` and `dstrain show`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from dstrain.commands.preparation import folder as corpus_folder
 from dstrain.commands.preparation.inputs import Columns, TestSets, find_inputs, splits_of_tests
 from dstrain.commands.preparation.text import CorpusText
 from dstrain.commands.preparation.vocabularies import (
+    Learning,
     existing_vocabularies,
-    learn_vocabularies,
     write_vocabularies,
 )
 from dstrain.corpus.mono.batches import counted
@@ -23,8 +23,8 @@ from dstrain.data.encoding import Encoder
 from dstrain.data.filters import Filters
 from dstrain.data.manifest import Manifest, SplitEntry
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.data.sentencepiece import MAX_SIZE
 from dstrain.data.shards import write_split
+from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols, is_whole, tagged
 from dstrain.data.tokenizer import Tokenizer
 
 
@@ -47,6 +47,8 @@ def prepare(
     vocab_type: str = "bpe",
     separate_vocab: bool = False,
     vocab: Paths | None = None,
+    reserve: str | Sequence[str] | None = None,
+    tag: str | None = None,
     seed: int = 1,
     overwrite: bool = False,
     **filter_options: Any,
@@ -57,14 +59,18 @@ def prepare(
     filters = Filters(**filter_options)
     if mono_sample is not None and (not mono or mono_sample < 1):
         raise UserError("--mono-sample needs --mono, and a number of sentences above 0.")
-    if vocab_size is not None and not 0 < vocab_size <= MAX_SIZE:
-        raise UserError(f"--vocab-size must be from 1 to {MAX_SIZE:,}.")
+    if tag and not inputs.parallel:
+        raise UserError("--tag begins the sources of training pairs. Add --train and --dev.")
+    reserve = checked_symbols(reserve)
+    symbols = checked_symbols([*reserve, *filter(None, [tag]), BACK_TRANSLATION_TAG])
+    learning = Learning(vocab_size, vocab_type, symbols)
     reused = existing_vocabularies(as_list(vocab), inputs.languages)
     to_learn = [language for language in inputs.languages if language not in reused]
     if not to_learn and (vocab_size or separate_vocab):
         raise UserError(
             "--vocab reuses a vocabulary as it is. Remove --vocab-size and --separate-vocab."
         )
+    _check_reused(reused, reserve, tag, inputs.languages[0])
     settings = asdict(filters) | {
         "aspec_pairs": aspec_pairs,
         "mono_sample": mono_sample,
@@ -75,28 +81,30 @@ def prepare(
         "vocab": [vocabulary.fingerprint for vocabulary in reused.values()],
         "seed": seed,
     }
+    # Only if given, so that a corpus of an earlier release is still up to date.
+    settings |= {key: value for key, value in (("reserve", reserve), ("tag", tag)) if value}
     fingerprint = inputs.fingerprint(settings)
 
     folder = Path(out)
     if corpus_folder.is_up_to_date(folder, fingerprint, overwrite):
         log.info("%s is up to date.", folder)
         return PreparedCorpus(folder).manifest
+    if corpus_folder.lacks_default_tag(folder, fingerprint):
+        learning = replace(learning, reserved=[])
     with corpus_folder.claimed(folder, inputs.files) as staging:
         text = CorpusText(staging / "text", seed)
         if inputs.parallel:
             text.read_parallel(inputs, filters)
         for language, paths in inputs.mono.items():
             text.read_mono(language, paths, mono_sample, mono_add_train)
-        vocabularies = reused | learn_vocabularies(
-            text, to_learn, vocab_size, vocab_type, separate_vocab
-        )
-        splits = _write_shards(staging, text, vocabularies, filters)
+        vocabularies = reused | learning.learn_each(text, to_learn, separate_vocab)
+        splits = _write_shards(staging, text, vocabularies, filters, tag)
         manifest = Manifest(
             input_fingerprint=fingerprint,
             languages=inputs.languages,
             vocabularies=write_vocabularies(staging, vocabularies),
             splits=splits,
-            settings=settings,
+            settings=settings | {"reserved": learning.reserved if to_learn else []},
             counts={split: dict(counts) for split, counts in text.counts.items()},
             conventions=text.conventions,
         )
@@ -107,11 +115,30 @@ def prepare(
 def show(data: str | Path, split: str | None = None) -> Iterator[tuple[str, ...]]:
     """The kept pairs of a split, or its monolingual sentences, decoded and in stored order."""
     corpus = PreparedCorpus(data)
+    if not corpus.manifest.splits:
+        raise UserError(f"{corpus.location} holds only a vocabulary. Give it to `prepare --vocab`.")
     return corpus.lines(split or next(iter(corpus.manifest.splits)))
 
 
+def _check_reused(
+    reused: Mapping[str, Tokenizer], reserve: Sequence[str], tag: str | None, source: str
+) -> None:
+    for language, vocabulary in reused.items():
+        if split := [symbol for symbol in reserve if not is_whole(symbol, vocabulary)]:
+            raise UserError(
+                f"The {language} vocabulary of --vocab has no piece {split[0]}. Remove --reserve, "
+                "or make a vocabulary with `dstrain vocab --reserve`."
+            )
+    if tag and source in reused and not is_whole(tag, reused[source]):
+        log.info("The vocabulary has no piece %s, so the tag takes several.", tag)
+
+
 def _write_shards(
-    folder: Path, text: CorpusText, vocabularies: dict[str, Tokenizer], filters: Filters
+    folder: Path,
+    text: CorpusText,
+    vocabularies: dict[str, Tokenizer],
+    filters: Filters,
+    tag: str | None,
 ) -> dict[str, SplitEntry]:
     splits = {}
     seen: set[tuple[int, str]] = set()
@@ -122,6 +149,9 @@ def _write_shards(
         if split == "train":
             encoder = Encoder(models, languages, filters, [*map(text.held_out_keys, languages)])
         blocks = encoder.blocks(buckets, split, counts, seen)
+        if split == "train" and tag:
+            reader = vocabularies[languages[0]]
+            blocks = ((tagged(sources, tag, reader), targets) for sources, targets in blocks)
         splits[split] = write_split(folder, split, languages, blocks)
         if not splits[split].sentences:
             raise UserError(

@@ -15,7 +15,9 @@ from dstrain.data.tokenizer import Tokenizer
 _TRAINING_THREADS = 16
 
 
-def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) -> Tokenizer:
+def learn_vocabulary(
+    texts: Sequence[Sequence[str]], size: int, algorithm: str, reserved: Sequence[str] = ()
+) -> Tokenizer:
     """From a sample of lines per language. Too little text gives fewer pieces than `size`."""
     # A leading space lets a first word share its pieces; unspaced text would only lose a token.
     has_words = any(map(has_spaced_words, texts))
@@ -38,6 +40,7 @@ def learn_vocabulary(texts: Sequence[Sequence[str]], size: int, algorithm: str) 
             eos_id=special.end,
             bos_id=-1,
             control_symbols=["<mask>"],
+            user_defined_symbols=list(reserved),
             num_threads=_TRAINING_THREADS,
             minloglevel=2,
         )

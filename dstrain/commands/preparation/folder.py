@@ -117,6 +117,15 @@ def is_up_to_date(folder: Path, input_fingerprint: str, overwrite: bool) -> bool
     return True
 
 
+def lacks_default_tag(folder: Path, input_fingerprint: str) -> bool:
+    """A damaged corpus from before `<bt>` was reserved must be rebuilt with the same pieces."""
+    with suppress(UserError):
+        manifest = PreparedCorpus(folder).manifest
+        is_same = manifest.input_fingerprint == input_fingerprint
+        return is_same and not manifest.settings.get("reserved")
+    return False
+
+
 def publish(built: Path, folder: Path, manifest: Manifest) -> None:
     """The manifest goes first and comes back last, so a corpus with one is always whole."""
     old, new = _own_files(folder), _corpus_files(built)

@@ -76,6 +76,14 @@ class CorpusText:
                 f"{inputs.parallel['train'][0].files[0]} holds no pair with text on both sides."
             )
 
+    def read_whole(self, language: str, paths: Sequence[Path]) -> None:
+        """Text for a vocabulary alone, of which nothing is held out."""
+        split = mono_split(language)
+        self.languages[split], self.counts[split] = [language], Counter()
+        traditional = find_language(language).script == "Hant"
+        sentences = _extracted(paths, language, traditional, self.counts[split])
+        self.shuffled[split] = scatter(zip(sentences), self.scratch / split, self.seed, True)
+
     def read_mono(
         self, language: str, paths: Sequence[Path], sample: int | None, add_train: bool
     ) -> None:

@@ -1,6 +1,7 @@
 """The vocabulary of each language of a corpus: learnt from a bounded sample, or reused."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dstrain.base.errors import UserError
@@ -9,6 +10,7 @@ from dstrain.commands.preparation.text import CorpusText
 from dstrain.data.learning import learn_vocabulary
 from dstrain.data.manifest import MANIFEST_NAME, VocabularyEntry
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.data.sentencepiece import MAX_SIZE
 from dstrain.data.storage import without_secrets
 from dstrain.data.tokenizer import Tokenizer
 
@@ -54,30 +56,48 @@ def _vocabularies_in(location: str | Path) -> dict[str, Tokenizer]:
     return {language: corpus.vocabulary(language) for language in corpus.manifest.languages}
 
 
-def learn_vocabularies(
-    text: CorpusText, languages: Sequence[str], size: int | None, algorithm: str, separate: bool
-) -> dict[str, Tokenizer]:
-    if size is None:
+@dataclass(frozen=True)
+class Learning:
+    """How a vocabulary is learnt. Without a size, the amount of text decides."""
+
+    size: int | None
+    algorithm: str
+    reserved: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if self.size is not None and not 0 < self.size <= MAX_SIZE:
+            raise UserError(f"--vocab-size must be from 1 to {MAX_SIZE:,}.")
+
+    def learn(
+        self, text: CorpusText, languages: Sequence[str], samples: Sequence[list[str]]
+    ) -> Tokenizer:
         most = max(counts["read"] - counts["empty"] for counts in text.counts.values())
-        size = _LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE
-    vocabularies: dict[str, Tokenizer] = {}
-    groups = [[language] for language in languages] if separate else [list(languages)]
-    for group in filter(None, groups):
-        log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(group))
-        sides = [
-            (split, side)
-            for split in text.shuffled
-            for side, language in enumerate(text.languages[split])
-            if language in group
-        ]
-        samples = [
-            _sample(text.sentences(*side), _SAMPLE_CHARACTERS // len(sides)) for side in sides
-        ]
-        vocabulary = learn_vocabulary(samples, size, algorithm)
+        size = self.size or (_LARGE_SIZE if most >= _LARGE_FROM_SENTENCES else _SMALL_SIZE)
+        log.info("Learning %s pieces for %s", f"{size:,}", " and ".join(languages))
+        vocabulary = learn_vocabulary(samples, size, self.algorithm, self.reserved)
         if len(vocabulary) < size:
             log.info("This text has only %s useful pieces.", f"{len(vocabulary):,}")
-        vocabularies |= dict.fromkeys(group, vocabulary)
-    return vocabularies
+        return vocabulary
+
+    def learn_each(
+        self, text: CorpusText, languages: Sequence[str], separate: bool
+    ) -> dict[str, Tokenizer]:
+        vocabularies: dict[str, Tokenizer] = {}
+        groups = [[language] for language in languages] if separate else [list(languages)]
+        for group in filter(None, groups):
+            vocabularies |= dict.fromkeys(group, self.learn(text, group, samples_of(text, group)))
+        return vocabularies
+
+
+def samples_of(text: CorpusText, languages: Sequence[str]) -> list[list[str]]:
+    """Lines of each side and each monolingual text that is in one of the languages."""
+    sides = [
+        (split, side)
+        for split in text.shuffled
+        for side, language in enumerate(text.languages[split])
+        if language in languages
+    ]
+    return [_sample(text.sentences(*side), _SAMPLE_CHARACTERS // len(sides)) for side in sides]
 
 
 def _sample(shuffled: Iterator[str], characters: int) -> list[str]:
