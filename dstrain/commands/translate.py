@@ -24,6 +24,8 @@ _WINDOW_LINES = 2048
 def translate(
     run: Paths,
     *,
+    src: str | None = None,
+    tgt: str | None = None,
     input: str | Path | None = None,
     output: str | Path | None = None,
     nbest: int | None = None,
@@ -42,9 +44,10 @@ def translate(
     arrived: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
     threading.Thread(target=_read_ahead, args=(input, arrived), daemon=True).start()
     keep_freed_memory()
-    translator = Translator.load(run, device, precision=precision, rerank=rerank)
-    # Check the options before any input is awaited.
+    translator = Translator.load(run, device, precision=precision, rerank=rerank, src=src, tgt=tgt)
+    # Check the options and the direction before any input is awaited.
     search = translator.search.options(nbest, **search_options)
+    translator.translate([])
     if trace:
         translator.trace("")
     options, done = asdict(search), 0
@@ -77,6 +80,8 @@ def score_pairs(
     *,
     source: str | Path,
     target: str | Path,
+    src: str | None = None,
+    tgt: str | None = None,
     length_penalty: float = 1.0,
     device: str | None = None,
     precision: str = "fp32",
@@ -90,7 +95,7 @@ def score_pairs(
             "Each source needs one translation."
         )
     keep_freed_memory()
-    translator, scores = Translator.load(run, device, precision=precision), []
+    translator, scores = Translator.load(run, device, precision=precision, src=src, tgt=tgt), []
     for first in range(0, max(len(sources), 1), _WINDOW_LINES):
         window = slice(first, first + _WINDOW_LINES)
         scores += translator.score(sources[window], targets[window], length_penalty)

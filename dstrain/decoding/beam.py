@@ -11,7 +11,7 @@ from dstrain.base.languages import Direction
 from dstrain.config.schema import ValidSettings
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.cache import IncrementalDecoder
-from dstrain.decoding.common import mix
+from dstrain.decoding.common import bilingual_direction, mix, predict
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
@@ -62,15 +62,15 @@ def beam_search(
         # Empty sentences fill the batch up. Their limit is 0, so they end at once.
         lengths = np.pad(sources.lengths, (0, workspace.size(len(sources)) - len(sources)))
         batch = Sentences(sources.tokens, lengths)
-        beams = _Beams(
-            models, batch, direction or models[0].direction, limits, beam, length_penalty, workspace
-        )
+        direction = direction or bilingual_direction(models[0])
+        beams = _Beams(models, batch, direction, limits, beam, length_penalty, workspace)
         workspace.run(beams.encode)
         live = len(batch)
         for length in range(1, max(limits) + 2):
-            workspace.run(beams.step, live, workspace.size(length, _LEAST_POSITIONS))
+            positions = length + beams.forced
+            workspace.run(beams.step, live, workspace.size(positions, _LEAST_POSITIONS))
             if not workspace.is_fixed:
-                live = beams.set_aside_ended(live, length)
+                live = beams.set_aside_ended(live, positions)
             elif length % _LOOK_EVERY == 0 and len(beams.ended(live)) == live:
                 live = 0
             if not live:
@@ -91,10 +91,13 @@ class _Beams:
         length_penalty: float,
         workspace: Workspace,
     ) -> None:
-        count, longest = len(sources), workspace.size(max(limits) + 1, _LEAST_POSITIONS)
-        self._beam, self._length_penalty = beam, length_penalty
+        language_tokens = models[0].language_tokens
+        # The target's language token follows the start. It is given, so no score counts it.
+        self.forced, count = int(bool(language_tokens)), len(sources)
+        longest = workspace.size(max(limits) + 1 + self.forced, _LEAST_POSITIONS)
+        self._models, self._beam, self._length_penalty = models, beam, length_penalty
         self._special = special = models[0].special
-        self._special_ids = workspace.put(torch.tensor(special))
+        self._special_ids = workspace.put(torch.tensor([*special, *language_tokens.values()]))
         self._decoders = [
             IncrementalDecoder(model, sources, direction, longest * beam, workspace)
             for model in models
@@ -108,7 +111,7 @@ class _Beams:
         self._history = workspace.empty(count, beam, longest + 1, dtype=torch.long).fill_(
             special.pad
         )
-        self._history[..., 0].fill_(special.start)
+        self._history[..., 0].fill_(language_tokens.get(direction.target, special.start))
         # The best hypotheses that have ended.
         self._finished = workspace.empty(*self._history.shape, dtype=torch.long).fill_(special.pad)
         self._scores = workspace.empty(count, beam, dtype=torch.float64).fill_(-torch.inf)
@@ -119,20 +122,29 @@ class _Beams:
     def encode(self) -> None:
         for decoder in self._decoders:
             decoder.encode()
+        if self.forced:
+            starts = torch.full_like(self._history[..., 0], self._special.start)
+            self._read(starts.flatten(), self._position, self._visible[..., : self._beam])
+
+    def _read(self, tokens: Tensor, position: Tensor, visible: Tensor) -> list[Tensor]:
+        """Each model's states, once each hypothesis's newest token has taken its slot."""
+        slots = self._slots
+        visible.scatter_(2, slots[:, None].expand(len(visible), self._beam, 1), 0)
+        states = [decoder.step(tokens, position, slots, visible) for decoder in self._decoders]
+        slots.add_(self._beam)
+        return states
 
     def step(self, rows: int, positions: int) -> None:
         """One more token for the first `rows`, whose hypotheses fit within `positions`."""
-        beam, position, slots = self._beam, self._position, self._slots
+        beam, position = self._beam, self._position
         sums, history = self._sums[:rows], self._history[:rows, :, : positions + 1]
         visible = self._visible[:rows, :, : positions * beam]
-        visible.scatter_(2, slots[:, None].expand(rows, beam, 1), 0)
         newest = history.index_select(2, position).flatten()
-        opinions = [decoder.step(newest, position, slots, visible) for decoder in self._decoders]
-        table = mix(opinions).unflatten(0, (rows, beam))
+        states = self._read(newest, position + 1 if self.forced else position, visible)
+        table = mix(list(map(predict, self._models, states))).unflatten(0, (rows, beam))
 
         endings = (sums + table[..., self._special.end]).masked_fill_(position == 0, -torch.inf)
         length = position.add_(1)
-        slots.add_(beam)
         table.index_fill_(2, self._special_ids, -torch.inf)
         best, tokens = top(table, min(beam, table.shape[2]))
         longer, chosen = (sums[..., None] + best).flatten(1).topk(beam)

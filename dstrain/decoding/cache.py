@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import packed_source, predict
+from dstrain.decoding.common import has_source_start, packed_source
 from dstrain.decoding.workspace import Workspace
 from dstrain.model.inputs import Packed, sentence_bounds
 from dstrain.model.layers import Memory
@@ -49,7 +49,7 @@ class IncrementalDecoder:
         workspace: Workspace,
     ) -> None:
         self._model, settings, dtype = model, model.settings, model.tokens.weight.dtype
-        lengths = sources.lengths[:, None] + 1 + settings.source_start_token
+        lengths = sources.lengths[:, None] + 1 + has_source_start(model)
         rows, columns = len(sources), workspace.size(lengths.max(), _LEAST_COLUMNS)
         source = packed_source(model, sources, direction.source, workspace, least=rows * columns)
         starts, is_real = (
@@ -78,15 +78,14 @@ class IncrementalDecoder:
                 table.copy_(heads[self._places].transpose(1, 2))
 
     def step(self, tokens: Tensor, position: Tensor, slots: Tensor, visible: Tensor) -> Tensor:
-        """Log-probabilities of the token after each hypothesis's newest, which fills its slot."""
+        """The decoder's state after each hypothesis's newest, which fills its slot."""
         model, (rows, _, filled) = self._model, visible.shape
         caches, mask = self._caches[:, :, :rows, :, :filled], visible[:, None]
         attends = [partial(_store_and_attend, cache, slots, mask) for cache in caches]
         to_source = partial(_attend, mask=self._mask[:rows])
         memories = [Memory(key, value, to_source) for key, value in self._memories[:, :, :rows]]
         newest = self._source._replace(tokens=tokens, positions=position, languages=self._language)
-        hidden = model.decoder(model.embed_target(newest), position, attends, memories)
-        return predict(model, hidden)
+        return model.decoder(model.embed_target(newest), position, attends, memories)
 
     def move(self, row: int, to: int, filled: int) -> None:
         self._mask[to] = self._mask[row]

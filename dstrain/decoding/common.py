@@ -6,14 +6,24 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.workspace import Workspace
-from dstrain.model.inputs import Packed, as_source
+from dstrain.model.inputs import Packed, as_source, starting_with
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.loss import chunk_rows
 
 # A GPU is no faster on fewer packed tokens, and each size needs a recording of its own.
 LEAST_TOKENS = 256
+
+
+def bilingual_direction(model: Transformer) -> Direction:
+    """For a search that is given none."""
+    return Direction(*model.languages)
+
+
+def has_source_start(model: Transformer) -> bool:
+    return model.settings.source_start_token or bool(model.language_tokens)
 
 
 def packed_source(
@@ -24,7 +34,9 @@ def packed_source(
     least: int = LEAST_TOKENS,
 ) -> Packed:
     """On the host, in a size that suits the workspace."""
-    framed = model.special.framed(sources, start=model.settings.source_start_token, end=True)
+    framed = model.special.framed(sources, start=has_source_start(model), end=True)
+    if model.language_tokens:
+        framed = starting_with(framed, model.language_tokens[language])
     needed = len(framed.tokens) + model.settings.length_head * len(framed)
     return as_source(
         model.settings, framed, model.language_id(language), workspace.size(needed, least)

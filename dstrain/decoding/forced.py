@@ -8,9 +8,14 @@ import torch
 
 from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
-from dstrain.decoding.common import LEAST_TOKENS, chunked_log_probabilities, packed_source
+from dstrain.decoding.common import (
+    LEAST_TOKENS,
+    bilingual_direction,
+    chunked_log_probabilities,
+    packed_source,
+)
 from dstrain.decoding.workspace import Workspace
-from dstrain.model.inputs import Packed, as_packed, padded, paired
+from dstrain.model.inputs import Packed, as_packed, padded, paired, shifted, starting_with
 from dstrain.model.transformer import Transformer
 
 _BATCH_TOKENS = 8192
@@ -26,7 +31,7 @@ def score_targets(
 ) -> list[float]:
     """What beam search would score each target."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
-    direction = direction or models[0].direction
+    direction = direction or bilingual_direction(models[0])
     batches = np.cumsum(sources.lengths + targets.lengths + 2) // _BATCH_TOKENS
     edges = [*np.unique(batches, return_index=True)[1].tolist(), len(sources)]
     sums = []
@@ -46,9 +51,12 @@ def _sums(
     workspace: Workspace,
 ) -> np.ndarray:
     special, language = models[0].special, models[0].language_id(direction.target)
-    ended = special.framed(targets, start=False, end=True)
+    language_token = models[0].language_tokens.get(direction.target)
+    ended = special.framed(targets, start=language_token is not None, end=True)
+    if language_token is not None:
+        ended = starting_with(ended, language_token)
     size = workspace.size(len(ended.tokens), LEAST_TOKENS)
-    inputs = as_packed(special.framed(targets, start=True, end=False), language, size)
+    inputs = shifted(as_packed(ended, language, size), special.start)
     labels = workspace.put(padded(ended.tokens, size).long()[:, None])
     chosen = workspace.empty(size, 1, dtype=torch.float32)
     # Neighbours with one source have it encoded once.
@@ -68,4 +76,6 @@ def _sums(
 
     workspace.run(score)
     by_token = chosen[: len(ended.tokens), 0].cpu().double().numpy()
+    if language_token is not None:
+        by_token[ended.offsets[:-1]] = 0
     return np.add.reduceat(by_token, ended.offsets[:-1])

@@ -13,6 +13,7 @@ from dstrain.config.schema import ValidSettings
 from dstrain.data.sentences import Sentences
 from dstrain.decoding.common import (
     LEAST_TOKENS,
+    bilingual_direction,
     chunked_log_probabilities,
     mix,
     packed_source,
@@ -105,7 +106,7 @@ def mask_predict(
 ) -> list[list[Hypothesis]]:
     """`candidates` hypotheses per source, from the likeliest length to the least likely."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
-    direction, special = direction or models[0].direction, models[0].special
+    direction, special = direction or bilingual_direction(models[0]), models[0].special
     with workspace.batch(*models, iterations):
         encoders = [_Encoder(model, sources, direction.source, workspace) for model in models]
 

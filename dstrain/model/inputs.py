@@ -31,21 +31,34 @@ def padded(values: np.ndarray, size: int, fill: int = 0) -> Tensor:
     return torch.from_numpy(array)
 
 
-def as_packed(sentences: Sentences, language: int, size: int | None = None) -> Packed:
+def starting_with(sentences: Sentences, first: int | np.ndarray) -> Sentences:
+    """With each one's first token replaced, as a language's token replaces the start."""
+    tokens = sentences.tokens.copy()
+    tokens[sentences.offsets[:-1]] = first
+    return Sentences(tokens, sentences.lengths)
+
+
+def as_packed(sentences: Sentences, language: int | np.ndarray, size: int | None = None) -> Packed:
+    """`language` is that of all the sentences, or that of each."""
     size = size or max(len(sentences.tokens), 1)
     offsets = sentences.offsets.astype(np.int32)
     own = np.stack([offsets[:-1], offsets[1:]]).repeat(sentences.lengths, 1)
     return Packed(
         padded(sentences.tokens, size),
         padded(np.arange(own.shape[1], dtype=np.int32) - own[0], size),
-        padded(np.empty(0), size, language),
+        padded(language.repeat(sentences.lengths), size)
+        if isinstance(language, np.ndarray)
+        else padded(np.empty(0), size, language),
         padded(own, size),
         padded(np.empty((2, 0)), size),
     )
 
 
 def as_source(
-    settings: ModelSettings, sentences: Sentences, language: int, size: int | None = None
+    settings: ModelSettings,
+    sentences: Sentences,
+    language: int | np.ndarray,
+    size: int | None = None,
 ) -> Packed:
     """For a length head, a length token precedes each sentence, and takes up no position."""
     if not settings.length_head:

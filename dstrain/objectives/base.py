@@ -1,6 +1,6 @@
 """What the loop needs from an objective."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -50,6 +50,11 @@ class Objective(nn.Module):
         """From stored sentences to the segments that are packed and that attention stays within."""
         sides = zip(block, self.framing, strict=True)
         return tuple(self.model.special.framed(side, *ends) for side, ends in sides)
+
+    def by_sentence(self, rows: Sequence[Row], side: int, of: Callable[[str], int]) -> np.ndarray:
+        """A number for the language of each sentence on one side. Rows may differ in theirs."""
+        numbers = np.array([of(row.languages[side]) for row in rows])
+        return numbers.repeat([len(row.block[side]) for row in rows])
 
     def row_shape(
         self, tokens_per_update: int, sentences: int, totals: Sequence[int], longest: Sequence[int]

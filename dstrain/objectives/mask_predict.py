@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstrain.base.languages import Direction
 from dstrain.config.objectives import MaskPredictSettings
 from dstrain.data.sentences import Sentences, join_blocks, positions_within
 from dstrain.model.inputs import Packed, padded, shifted
@@ -48,9 +47,7 @@ class MaskPredict(Translation):
 
         masked = Sentences(np.where(is_masked, self.model.special.mask, target.tokens), lengths)
         slots, settings = room_for(len(target), max(sentences, 8)), self.model.settings
-        inputs = self._packed(
-            source, masked, Direction(*rows[0].languages), (sizes[0] + slots, size)
-        )
+        inputs = self._packed(rows, source, masked, (sizes[0] + slots, size))
         # With a draft, what is hidden or wrong is not known yet, so every position is a label.
         places = np.flatnonzero(is_masked | self._drafts)
         batch = self.new_batch(

@@ -23,8 +23,8 @@ class TranslationLanguageModel(Objective):
         text, places, labels = mask_rows(self, pairs, rows, spares_first=True)
         # The second half restarts its positions and switches language.
         lengths, size = Sentences.join(halves).lengths, sum(sizes)
-        ids = list(map(self.model.language_id, rows[0].languages))
-        languages = np.repeat(np.tile(ids, len(text)), lengths)
+        ids = [self.by_sentence(rows, side, self.model.language_id) for side in (0, 1)]
+        languages = np.stack(ids, 1).ravel().repeat(lengths)
         packed = as_packed(text, 0, size)._replace(
             positions=padded(positions_within(lengths), size), languages=padded(languages, size)
         )

@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from dstrain.base.languages import Direction
 from dstrain.config.objectives import ObjectiveSettings, TranslationSettings
 from dstrain.data.sentences import Sentences, join_blocks
-from dstrain.model.inputs import Packed, as_packed, as_source, paired, shifted
+from dstrain.model.inputs import Packed, as_packed, as_source, paired, shifted, starting_with
 from dstrain.objectives.base import Objective, Row
 from dstrain.objectives.batch import Batch
 
@@ -19,22 +18,32 @@ class Translation(Objective):
 
     @property
     def framing(self) -> tuple[tuple[bool, bool], ...]:
-        return (self.model.settings.source_start_token, True), (False, True)
+        # `collate` turns the starts into the language tokens.
+        has_tokens = bool(self.model.language_tokens)
+        return (self.model.settings.source_start_token or has_tokens, True), (has_tokens, True)
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         source, target = join_blocks([row.block for row in rows])
-        left, right = self._packed(source, target, Direction(*rows[0].languages), sizes)
+        places = np.arange(len(target.tokens))
+        if tokens := self.model.language_tokens:
+            source = starting_with(source, self.by_sentence(rows, 0, tokens.__getitem__))
+            target = starting_with(target, self.by_sentence(rows, 1, tokens.__getitem__))
+            # The target's language is given, and nothing could predict it.
+            places = np.delete(places, target.offsets[:-1])
+        left, right = self._packed(rows, source, target, sizes)
         inputs = left, shifted(right, self.model.special.start)
-        lengths, places = (source.lengths, target.lengths), np.arange(len(target.tokens))
-        return self.new_batch(inputs, lengths, places, target.tokens, pieces=rows[0].output_pieces)
+        lengths, labels = (source.lengths, target.lengths), target.tokens[places]
+        return self.new_batch(inputs, lengths, places, labels, pieces=rows[0].output_pieces)
 
     def _packed(
-        self, source: Sentences, target: Sentences, direction: Direction, sizes: Sequence[int]
+        self, rows: Sequence[Row], source: Sentences, target: Sentences, sizes: Sequence[int]
     ) -> tuple[Packed, Packed]:
         model = self.model
         return paired(
-            as_source(model.settings, source, model.language_id(direction.source), sizes[0]),
-            as_packed(target, model.language_id(direction.target), sizes[1]),
+            as_source(
+                model.settings, source, self.by_sentence(rows, 0, model.language_id), sizes[0]
+            ),
+            as_packed(target, self.by_sentence(rows, 1, model.language_id), sizes[1]),
         )
 
     def hidden_states(self, batch: Batch) -> Tensor:
