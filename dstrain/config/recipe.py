@@ -47,7 +47,15 @@ def load_recipe(name: Described, overrides: Mapping[str, Any] | None = None) -> 
         values = _extended(dict(name), Path("the recipe"), ())
     else:
         values = _read(find_file(name, "recipe", "recipes", ".yaml"), ())
-    values |= _checked_keys(flatten(overrides or {}), "")
+    recipe = _validated(values | _checked_keys(flatten(overrides or {}), ""))
+    return recipe if recipe.train.shape_from_parent else _suiting_its_model(recipe)
+
+
+def with_keys(recipe: Recipe, values: Mapping[str, Any]) -> Recipe:
+    return _suiting_its_model(_validated(flatten(recipe.model_dump()) | flatten(values)))
+
+
+def _validated(values: Mapping[str, Any]) -> Recipe:
     nested: dict[str, Any] = {}
     for key, value in values.items():
         section, _, field = key.rpartition(".")
@@ -57,13 +65,18 @@ def load_recipe(name: Described, overrides: Mapping[str, Any] | None = None) -> 
         objective = recipe.objective.resolved()
     except ValidationError as error:
         raise UserError(_explained(error, values)) from error
+    # An outside objective's defaults become part of the record.
+    whole = type(recipe.objective).model_validate(objective.model_dump())
+    return recipe.model_copy(update={"objective": whole})
+
+
+def _suiting_its_model(recipe: Recipe) -> Recipe:
+    objective = recipe.objective.resolved()
     has_beam = objective.search in ("beam", None) or recipe.valid.beam == 1
     needs = objective.needs(recipe.model) | {"valid.beam=1, as it has no beam search": has_beam}
     if unmet := [need for need, is_met in needs.items() if not is_met]:
         raise UserError(f"objective.name={objective.name} needs {unmet[0]}.")
-    # An outside objective's defaults become part of the record.
-    whole = type(recipe.objective).model_validate(objective.model_dump())
-    return recipe.model_copy(update={"objective": whole})
+    return recipe
 
 
 def _explained(error: ValidationError, values: Mapping[str, Any]) -> str:

@@ -1,14 +1,16 @@
 """Every recipe key, with its type and default. docs/recipes.md explains them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
+    SerializerFunctionWrapHandler,
+    field_serializer,
     model_validator,
 )
 
@@ -17,23 +19,22 @@ from dstrain.config.objectives import AnyObjectiveSettings, TranslationSettings
 from dstrain.config.settings import Fraction, Settings
 
 MAX_BEAM, MAX_ITERATIONS = 200, 1000
+_AT_COMMAS = BeforeValidator(
+    lambda value: value.replace(" ", "").split(",") if isinstance(value, str) else value
+)
 
 
 class DataSettings(Settings):
-    languages: tuple[str, ...] | None = None
+    languages: Annotated[tuple[str, ...] | None, _AT_COMMAS] = None
     temperature: PositiveFloat | None = 2.0
-    weights: tuple[PositiveFloat, ...] | None = None
+    weights: Annotated[tuple[PositiveFloat, ...] | None, _AT_COMMAS] = None
     both_directions: bool = False
-
-    @field_validator("languages", "weights", mode="before")
-    @classmethod
-    def _split_at_commas(cls, value: object) -> object:
-        return value.replace(" ", "").split(",") if isinstance(value, str) else value
 
 
 class OptimizerSettings(Settings):
     name: Literal["muon", "adam"] = "muon"
     lr: PositiveFloat = 8e-3
+    parent_lr_scale: PositiveFloat = 1.0
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-8
     momentum: Fraction = 0.95
@@ -58,6 +59,9 @@ class TrainSettings(Settings):
     activation_checkpointing: bool = False
     compile: bool | None = None
     max_skipped_steps: PositiveInt = 25
+    shape_from_parent: bool = False
+    freeze: Annotated[tuple[str, ...] | None, _AT_COMMAS] = None
+    freeze_steps: NonNegativeInt = 0
 
     @property
     def epoch_limit(self) -> float | None:
@@ -114,3 +118,9 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
+
+    @field_serializer("model", mode="wrap")
+    def _as_given(self, model: ModelSettings, handler: SerializerFunctionWrapHandler) -> Any:
+        """A default, once written out, would take the place of the parent's value."""
+        from_parent = self.train.shape_from_parent
+        return model.model_dump(exclude_unset=True) if from_parent else handler(model)

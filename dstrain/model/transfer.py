@@ -1,12 +1,16 @@
 """Starting a model from trained weights: a language model's, or another translation model's."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dstrain.base.errors import UserError
+from dstrain.base.messages import log
 from dstrain.config.model import ModelSettings
+from dstrain.data.tokenizer import Tokenizer
 from dstrain.model.stored import ModelConfig, StoredModel
 from dstrain.model.transformer import Transformer
 
@@ -23,14 +27,26 @@ _MUST_MATCH = (
     "positions",
     "scale_embeddings",
     "embedding_norm",
-    "language_embeddings",
 )
+# A new decoder over an encoder is shallow, like that of our other recipes.
+_NEW_DECODER_LAYERS = 2
+
+
+def inherited_shape(parents: Mapping[str, ModelSettings], has_decoder: bool) -> dict[str, Any]:
+    """The `model.*` keys of a child that is built like the parents of its stacks."""
+    encoder = parents.get("encoder") or parents["decoder"]
+    decoder = parents.get("decoder") or encoder
+    translator = next((each for each in (decoder, encoder) if each.decoder_layers), None)
+    shape = (translator or encoder).model_dump(exclude={"dropout", "attention_dropout", "init"})
+    depth = (decoder.decoder_layers or _NEW_DECODER_LAYERS) * has_decoder
+    return shape | {"encoder_layers": encoder.encoder_layers, "decoder_layers": depth}
 
 
 def check_settings(parent: ModelSettings, child: ModelSettings, name: str) -> None:
     are_parallel = child.length_head and parent.length_head
     has_tables = child.positions == "learned" or are_parallel
     keys = _MUST_MATCH + ("max_positions",) * has_tables + ("left_to_right",) * are_parallel
+    keys += ("language_embeddings",) * parent.language_embeddings
     theirs, ours = parent.model_dump(), child.model_dump()
     if differing := [
         f"model.{key}={theirs[key]}, not {ours[key]}" for key in keys if theirs[key] != ours[key]
@@ -40,28 +56,42 @@ def check_settings(parent: ModelSettings, child: ModelSettings, name: str) -> No
         )
 
 
-def check_parent(parent: ModelConfig, child: ModelConfig, stack: str, name: str) -> None:
-    """Refuse a parent whose weights would be wrong in the child's `stack`."""
-    check_settings(parent.model, child.model, name)
-    side = -1 if stack == "decoder" else 0
-    language = child.languages[side]
-    if (
-        child.model.decoder_layers
-        and not parent.model.decoder_layers
-        and language not in parent.languages
-    ):
-        raise UserError(
-            f"{name} was pretrained on {' and '.join(parent.languages)}, but the {stack} needs "
-            f"{language}. Give --init-{stack} a model that has seen {language}."
-        )
-    if (
-        parent.vocabularies[parent.languages[side]].fingerprint
-        != child.vocabularies[language].fingerprint
-    ):
-        raise UserError(
-            f"{name} has another vocabulary than this corpus has for {language}. "
-            f"Prepare the corpus with --vocab {name}."
-        )
+def check_parents(
+    parents: Mapping[str, ModelConfig], child: ModelConfig, names: Mapping[str, str]
+) -> None:
+    """Refuse a parent whose weights would be wrong in the child's stack that it fills."""
+    for stack, parent in parents.items():
+        name, languages = names[stack], languages_of(child, stack)
+        check_settings(parent.model, child.model, name)
+        is_pretrained_for_it = child.model.decoder_layers and not parent.model.decoder_layers
+        if is_pretrained_for_it and (unseen := set(languages) - set(parent.languages)):
+            raise UserError(
+                f"{name} was pretrained on {' and '.join(parent.languages)}, but the {stack} needs "
+                f"{min(unseen)}. Give --init-{stack} a model that has seen {min(unseen)}."
+            )
+        theirs = parent.vocabularies[languages_of(parent, stack)[0]]
+        ours = child.vocabularies[languages[0]]
+        # Where `prepare --vocab` could not give a match, the table is carried over by spelling.
+        needed = set(languages if len(child.directions or []) == 1 else child.languages)
+        rivals = {
+            entry.fingerprint
+            for each in parents.values()
+            for entry in each.vocabularies.values()
+            if needed & set(entry.languages)
+        }
+        can_match = needed <= set(theirs.languages) and len(rivals) == 1
+        if can_match and theirs.fingerprint != ours.fingerprint:
+            flags = " ".join(f"--vocab {each}" for each in dict.fromkeys(names.values()))
+            raise UserError(
+                f"{name} has another vocabulary than this corpus has for {languages[0]}. "
+                f"Prepare the corpus in a new folder with {flags}."
+            )
+
+
+def languages_of(model: ModelConfig, stack: str) -> list[str]:
+    """Those that the stack reads. They share one vocabulary."""
+    side = 1 if stack == "decoder" else 0
+    return list(dict.fromkeys(each[side] for each in model.directions or [])) or model.languages
 
 
 def chosen_layers(available: int, wanted: int) -> list[int]:
@@ -71,12 +101,8 @@ def chosen_layers(available: int, wanted: int) -> list[int]:
     return [int(index * (available - 1) / max(wanted - 1, 1) + 0.5) for index in range(wanted)]
 
 
-@torch.no_grad()
-def copy_stack(
-    parent: StoredModel, child: Transformer, child_languages: list[str], stack: str
-) -> dict[str, str]:
-    """Fill the child's `stack`. Returns, for each tensor copied, its name in the parent."""
-    donor = parent.transformer
+def matched_weights(donor: Transformer, child: Transformer, stack: str) -> dict[str, str]:
+    """For each tensor of the child's `stack` that the donor can fill, its name in the donor."""
     donor_stack = stack if donor.settings.decoder_layers else "encoder"
     layers = chosen_layers(
         len(getattr(donor, donor_stack).layers), len(getattr(child, stack).layers)
@@ -94,15 +120,43 @@ def copy_stack(
                 origins[name] = f"{donor_stack}.layers.{layers[int(match[1])]}.{match[2]}"
         elif name.startswith(f"{stack}."):
             origins[name] = donor_stack + name.removeprefix(stack)
-    origins = {
-        name: origin for name, origin in origins.items() if name in ours and origin in theirs
-    }
+    return {name: origin for name, origin in origins.items() if name in ours and origin in theirs}
+
+
+@torch.no_grad()
+def copy_stack(parent: StoredModel, child: StoredModel, stack: str) -> list[str]:
+    """Fill the child's `stack`. Returns the names of the tensors copied."""
+    origins = matched_weights(parent.transformer, child.transformer, stack)
+    theirs, ours = (dict(each.transformer.named_parameters()) for each in (parent, child))
+    old, new = (each.vocabularies[languages_of(each.config, stack)[0]] for each in (parent, child))
+    is_respelt = old.fingerprint != new.fingerprint
+    if is_respelt:
+        log.info("The %s has other pieces than its parent. They are matched by spelling.", stack)
     for name, origin in origins.items():
         if name.endswith(".languages.weight"):
-            _copy_languages(theirs[origin], parent.config.languages, ours[name], child_languages)
+            languages = parent.config.languages, child.config.languages
+            _copy_languages(theirs[origin], ours[name], *languages)
+        elif is_respelt and name.endswith(("tokens.weight", "output_bias")):
+            ours[name].copy_(respelt(theirs[origin], old, new))
         else:
             ours[name].copy_(theirs[origin])
-    return origins
+    if (added := f"{stack}.languages.weight") in ours.keys() - origins.keys():
+        ours[added].zero_()
+    return list(origins)
+
+
+def respelt(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
+    """Rows for the `new` pieces: each one's own, or the mean of the old ones that spell it."""
+    known = {piece: [row] for row, piece in enumerate(old.pieces(range(len(old))))}
+    pieces = new.pieces(range(len(new)))
+    spelt = old.encode(new.decode([[row] for row in range(len(new))])).to_lists()
+    rows = [
+        known.get(piece) or ids or [old.special.unknown]
+        for piece, ids in zip(pieces, spelt, strict=True)
+    ]
+    for ours, theirs in zip(new.special, old.special, strict=True):
+        rows[ours] = [theirs]
+    return torch.stack([table[ids].mean(0) for ids in rows])
 
 
 def _table_name(model: Transformer, stack: str) -> str:
@@ -112,7 +166,7 @@ def _table_name(model: Transformer, stack: str) -> str:
 
 
 def _copy_languages(
-    theirs: Tensor, their_languages: list[str], ours: Tensor, our_languages: list[str]
+    theirs: Tensor, ours: Tensor, their_languages: list[str], our_languages: list[str]
 ) -> None:
     for row, language in enumerate(our_languages):
         if language in their_languages:

@@ -81,6 +81,7 @@ class ParentsRecord(Fields):
     two_tables: bool
     usage: dict[str, Spending]
     origins: list[Origin] = []
+    language_tokens: dict[str, int] = {}
     copied: dict[str, str] | None = None
     fresh: list[str] | None = None
 

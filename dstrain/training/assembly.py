@@ -25,6 +25,7 @@ from dstrain.training.engine.ds_config import EngineSettings, load_engine_settin
 from dstrain.training.engine.engine import Engine
 from dstrain.training.engine.fast_path import repays_compiling
 from dstrain.training.feed import Feed
+from dstrain.training.freezing import freeze
 from dstrain.training.loop import INTERRUPTED, ShouldStop, Trainer
 from dstrain.training.memory import (
     Room,
@@ -68,8 +69,9 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
                     Mirror(Sender(run).send).close()
                 return run.result()
             checkpoint = newest_whole_checkpoint(run.checkpoints, ranks)
-            start = checkpoint or parents
-            trainer, _ = assemble(task, settings, start, run, ranks, usage, should_stop)
+            trainer, _ = assemble(
+                task, settings, parents, run, ranks, usage, should_stop, checkpoint
+            )
         cleanup.callback(trainer.feed.close)
         parents.models.clear()
         attempt = trainer.attempt
@@ -121,25 +123,26 @@ def _noting_refusal(run: RunFolder) -> Iterator[None]:
 def assemble(
     task: Task,
     settings: EngineSettings,
-    start: Checkpoint | Parents,
+    parents: Parents,
     run: RunFolder,
     ranks: Ranks,
     usage: Usage,
     should_stop: ShouldStop,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Trainer, Room]:
     recipe = task.recipe
-    checkpoint = start if isinstance(start, Checkpoint) else None
     if settings.stage >= 2 and ranks.size > 1 and ranks.device.type == "cpu":
         return_freed_memory()
     else:
         keep_freed_memory()
     objective = task.new_objective()
     state = LoopState.model_validate(checkpoint.state) if checkpoint else LoopState()
-    if isinstance(start, Checkpoint):
-        start.load_weights(objective.model)
+    if checkpoint:
+        checkpoint.load_weights(objective.model)
     else:
         initialise(objective.model, recipe.seed)
-        start.copy_into(objective.model, task.model_config)
+        parents.copy_into(task.stored(objective))
+    freeze(objective.model, recipe.train.freeze or [])
     shape = task.row_shape(objective)
     parameters = task.parameters
     with ranks.together():
@@ -148,7 +151,7 @@ def assemble(
 
     for correction in settings.corrections:
         log.info("%s: %s.", settings.name, correction)
-    engine = Engine(objective, recipe.optimizer, settings, ranks)
+    engine = Engine(objective, recipe, settings, ranks, parents.record.copied or {})
     room = measure_room(task, row_bytes, shape, settings, ranks)
     with ranks.together():
         rows = room.rows_per_micro_batch()

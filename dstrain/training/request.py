@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runs.folder import RunFolder
 from dstrain.runs.records import DataRecord, RunDefinition
 from dstrain.training.engine.ds_config import load_engine_settings
+from dstrain.training.freezing import freeze
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_run
 from dstrain.training.task import Task
@@ -29,8 +32,13 @@ class Request:
     def plan(self) -> tuple[Task, Parents]:
         corpora = [PreparedCorpus(location) for location in self.data]
         parents = Parents.find(self.parents, self.recipe, RunFolder(self.out))
-        task = Task.plan(parents.adapt(self.recipe), *corpora)
-        parents.check(task.model_config)
+        recipe, record = parents.adapt(self.recipe), parents.record
+        task = Task.plan(
+            recipe, *corpora, language_tokens=record.language_tokens, origins=record.origins
+        )
+        parents.match(task)
+        if recipe.train.freeze:
+            freeze(task.empty_objective(torch.device("meta")).model, recipe.train.freeze)
         return task, parents
 
     def define(self, task: Task, parents: Parents) -> RunDefinition:

@@ -43,6 +43,9 @@ METHODS = {
         "recipe": "mask-predict-tiny",
         "overrides": COMMON | {"objective.glancing": 0.5, "objective.correction": 0.3},
     },
+    "frozen": {
+        "overrides": COMMON | {"train.freeze": "tokens,encoder.layers.0.self_*,*.final_norm"}
+    },
     "one-row": {"overrides": COMMON | {"train.tokens_per_update": 200}},
 }
 OPTIMIZERS, LANGUAGE_MODELS = ["muon", "adam"], ["mlm", "streams", "clm", "tlm"]
@@ -50,6 +53,7 @@ CONFIGS = [f"zero{stage}_fp32" for stage in range(4)] + ["zero2_offload_fp32", "
 ROW_BY_ROW = {"train.micro_batch_tokens": 1}
 LAYOUTS = {
     2: [(method, config) for method in [*OPTIMIZERS, "left-to-right"] for config in CONFIGS]
+    + [("frozen", config) for config in CONFIGS[:4]]
     + [("mask-predict", "zero3_fp32"), ("drafts", "zero2_fp32"), ("drafts", "zero3_fp32")]
     + [(method, config) for method in LANGUAGE_MODELS for config in ("zero2_fp32", "zero3_fp32")],
     # Four rows on three ranks leave two with a micro-batch of no rows; one row leaves two idle.
@@ -61,12 +65,13 @@ LAYOUTS = {
 }
 REPLAYED = {
     2: [("muon", "zero0_fp32"), ("adam", "zero1_fp32"), ("drafts", "zero1_fp32"), ("mlm", "small")],
-    3: [("muon", "zero1_fp32"), ("one-row", "zero1_fp32")],
+    3: [("muon", "zero1_fp32"), ("one-row", "zero1_fp32"), ("frozen", "zero1_fp32")],
 }
 IN_PIECES = ["muon", "adam", "left-to-right"]
 RESUMED = [
     ("muon", "zero3_fp32"),
     ("adam", "zero2_fp32"),
+    ("frozen", "zero3_fp32"),
     ("mlm", "zero3_fp32"),
     ("streams", "zero2_fp32"),
     ("clm", "zero2_fp32"),

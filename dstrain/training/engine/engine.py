@@ -3,7 +3,7 @@
 import copy
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import redirect_stdout
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dstrain.base.errors import UserError
 from dstrain.base.messages import log
-from dstrain.config.schema import OptimizerSettings
+from dstrain.config.schema import Recipe
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.base import Objective
 from dstrain.objectives.batch import Batch
@@ -46,15 +46,23 @@ class Engine:
     def __init__(
         self,
         objective: Objective,
-        optimizer: OptimizerSettings,
+        recipe: Recipe,
         settings: EngineSettings,
         ranks: Ranks,
+        copied: Container[str] = (),
     ) -> None:
-        self.settings, self._ranks = settings, ranks
+        """`copied` names the weights that come from a parent."""
+        self.settings, self._ranks, optimizer = settings, ranks, recipe.optimizer
         self.stopwatch, self.path = Stopwatch(ranks.device), StepPath("grouped")
         # `torch.manual_seed` visits every kind of device, which is slow.
         self._generator = default_generator(ranks.device)
-        groups = group_weights(objective.model, optimizer)
+        groups = group_weights(objective.model, optimizer, copied, recipe.train.freeze_steps)
+        # DeepSpeed keeps no fp32 master of a frozen weight, so each rank's host keeps it whole.
+        self._frozen = [
+            Partition(name, tuple(weight.shape), 0, weight.numel(), weight.detach().clone(), 0)
+            for name, weight in objective.model.named_parameters()
+            if not weight.requires_grad
+        ]
         weights = [list(group.weights.values()) for group in groups]
         self._step = Step(objective, weights, ranks.device, "torch_autocast" in settings.config)
         # Stages 2 and 3 need each weight's hooks.
@@ -176,18 +184,22 @@ class Engine:
 
     def state_of(self, partition: Partition) -> dict[str, Tensor]:
         """Views of a partition's weights and of each kind of its optimiser state."""
-        tensors = {"weight": partition.master, **self.optimizer.state[partition.master]}
+        tensors = {"weight": partition.master, **self.optimizer.state.get(partition.master, {})}
         return {kind: partition.within(tensor) for kind, tensor in tensors.items()}
 
     def distinct_partitions(self) -> Sequence[Partition]:
         """This rank's share of partitions which, over all ranks, cover each weight once."""
         partitions = self._ranks.share(self.partitions) if self._is_replicated else self.partitions
-        return [partition for partition in partitions if partition.size]
+        return [partition for partition in partitions if partition.size] + list(
+            self._ranks.share(self._frozen)
+        )
 
     @torch.no_grad()
     def copy_weights_to(self, model: Transformer) -> None:
         """Fill a plain model on every rank. Decoding with a ZeRO-3 module itself would hang."""
         weights = dict(model.named_parameters())
+        for frozen in self._frozen:
+            weights[frozen.name].copy_(frozen.master)
         is_spread = self._ranks.size > 1 and not self._is_replicated
         for partition in self.partitions:
             whole = weights[partition.name].zero_()

@@ -26,6 +26,9 @@ class FlatModel(nn.Module):
             parts = flat.data.split([weight.numel() for weight in group])
             for weight, part in zip(group, parts, strict=True):
                 weight.data = part.view(weight.shape)
+        for weight in self._step.objective.parameters():
+            if not weight.requires_grad:
+                weight.data = weight.data.to(self.flats[0])
         self._step.objective.to(self._step.device)
 
     def forward(self, batch: Batch) -> Sums:

@@ -3,7 +3,7 @@
 DeepSpeed calls `step` with flat fp32 partitions whose gradients are reduced, unscaled and clipped.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch.optim.adamw import adamw
 from dstrain.base.errors import first_line
 from dstrain.base.messages import log
 from dstrain.config.schema import OptimizerSettings
+from dstrain.model.transformer import Transformer
 from dstrain.runtime.ranks import Ranks
 from dstrain.runtime.replay import Replay
 from dstrain.training.engine.muon import MatrixExchange
@@ -32,11 +33,37 @@ class Group(NamedTuple):
     method: str
     decay: float
     rate_scale: float = 1.0
+    # Until this step, only the optimiser's moments move.
+    held_steps: int = 0
 
 
-def group_weights(model: nn.Module, settings: OptimizerSettings) -> list[Group]:
+def group_weights(
+    model: Transformer,
+    settings: OptimizerSettings,
+    copied: Container[str] = (),
+    held_steps: int = 0,
+) -> list[Group]:
+    """Weights `copied` from a parent learn more slowly, and wait for any fresh ones."""
+    trained = [item for item in model.named_parameters() if item[1].requires_grad]
+    if all(name in copied for name, _ in trained):
+        held_steps = 0
+    scale, groups = settings.parent_lr_scale, []
     # Laid end to end in this order, as many as possible start on a multiple of 16 bytes.
-    weights = dict(sorted(model.named_parameters(), key=lambda item: item[1].numel() % 8 > 0))
+    weights = dict(sorted(trained, key=lambda item: item[1].numel() % 8 > 0))
+    for group in _by_method(model, weights, settings):
+        is_split = held_steps or scale != 1
+        old = {name: each for name, each in group.weights.items() if is_split and name in copied}
+        fresh = {name: each for name, each in group.weights.items() if name not in old}
+        groups.append(group._replace(weights=fresh))
+        groups.append(
+            Group(old, group.method, group.decay * scale, group.rate_scale * scale, held_steps)
+        )
+    return [group for group in groups if group.weights]
+
+
+def _by_method(
+    model: Transformer, weights: dict[str, nn.Parameter], settings: OptimizerSettings
+) -> list[Group]:
     if settings.name == "adam":
         return [Group(weights, "adam", settings.weight_decay)]
 
@@ -46,7 +73,7 @@ def group_weights(model: nn.Module, settings: OptimizerSettings) -> list[Group]:
 
     matrices, tables = take(nn.Linear), take(nn.Embedding)
     # A table's entries shrink as width ** -0.5, and so does its rate.
-    table_scale = (_REFERENCE_WIDTH / next(iter(tables.values())).shape[1]) ** 0.5
+    table_scale = (_REFERENCE_WIDTH / model.settings.width) ** 0.5
     return [
         Group(matrices, "muon", settings.weight_decay),
         Group(tables, "adam", settings.weight_decay, table_scale),
@@ -113,7 +140,7 @@ class _FlatUpdate:
         self._recording: tuple[Tensor, Replay] | None = None
 
     def update(self, grad: Tensor, rate: float, steps: int) -> None:
-        self._rate.fill_(rate * self._group.rate_scale)
+        self._rate.fill_(rate * self._group.rate_scale * (steps >= self._group.held_steps))
         self._steps.fill_(steps)
         if self._recording:
             self._recording[0].copy_(grad)
@@ -154,5 +181,5 @@ class _FlatUpdate:
         grad.lerp_(momentum, self._settings.momentum)
         yield from exchange.orthogonalise(grad)
         if self._group.decay:
-            self._master.mul_(1 - self._rate * self._group.decay)
+            self._master.mul_(1 - self._rate * self._group.decay / self._group.rate_scale)
         self._master.addcmul_(grad, self._rate, value=-1)
