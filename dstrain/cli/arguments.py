@@ -104,6 +104,7 @@ def _vocab(add: Flags) -> None:
     add("--out VOCAB", "a new folder, for `prepare --vocab`", required=True)
     _learning(add)
     add("--spm FILE", "take the pieces of this SentencePiece model")
+    add("--overwrite", "replace another vocabulary in VOCAB")
 
 
 def _import(add: Flags) -> None:

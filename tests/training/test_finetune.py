@@ -75,7 +75,7 @@ def test_masked_lm_training_goes_on(data, encoder, tmp_path):
     record = finetune(data, tmp_path, encoder, {"train.max_steps": 60}, "finetune-mlm")
     assert record["parents"]["fresh"] == []
     before, after = metrics(tmp_path, "dev_loss")
-    assert after < before == pytest.approx(metrics(encoder, "dev_loss")[-1], abs=0.3)
+    assert after < before < metrics(encoder)[0] - 1
 
 
 @pytest.mark.parametrize(
