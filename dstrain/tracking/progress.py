@@ -41,7 +41,13 @@ class ProgressLine(ExitStack):
     def show_validation(self, what: str, scores: dict[str, float], is_best: bool) -> None:
         labels = {"dev_loss": "dev loss {:.3f}", "dev_bleu": "dev BLEU {:.2f}"}
         parts = [label.format(scores[name]) for name, label in labels.items() if name in scores]
-        log.info("%s, %s%s", what, ", ".join(parts), " (best so far)" * is_best)
+        by_direction = ", ".join(
+            f"{name.removeprefix('dev_bleu_')} {value:.2f}"
+            for name, value in scores.items()
+            if name.startswith("dev_bleu_")
+        )
+        detail = f" [{by_direction}]" if by_direction else ""
+        log.info("%s, %s%s%s", what, ", ".join(parts), detail, " (best so far)" * is_best)
 
     def _text(self) -> str:
         return self._position + self._figures + self._time_left

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dstrain.base.directions import match_language
 from dstrain.base.errors import UserError
 from dstrain.base.languages import Direction
 from dstrain.config.schema import Recipe
@@ -32,10 +33,10 @@ _MOST_TARGET_SHARE = 0.9
 @dataclass(frozen=True)
 class Task:
     recipe: Recipe
-    # The first corpus: it gives the vocabulary and the dev set.
+    # The first corpus: it gives the vocabulary.
     corpus: PreparedCorpus
     sources: dict[str, Source]
-    dev_splits: list[str]
+    dev_sets: dict[str, Source]
     model_config: ModelConfig
     vocabularies: dict[str, Tokenizer]
 
@@ -48,33 +49,55 @@ class Task:
         origins: Sequence[Origin] = (),
     ) -> "Task":
         """`language_tokens` and `origins` are those of the run's parents."""
-        languages, sources, dev_splits = choose_splits(recipe, corpus, others)
-        entries = {language: corpus.manifest.vocabularies[language] for language in languages}
-        if (
-            not recipe.model.decoder_layers
-            and len({entry.fingerprint for entry in entries.values()}) > 1
-        ):
+        sources, dev_sets = choose_splits(recipe, [corpus, *others])
+        entries = [source.entry for source in sources.values()]
+        languages = list(dict.fromkeys(each for entry in entries for each in entry.languages))
+        search, directions = recipe.objective.resolved().search, _directions(sources)
+        # Only a search from left to right can force a first token.
+        tokens = _with_languages(language_tokens or {}, languages) if search == "beam" else {}
+        if len(directions) > 1 and not tokens:
+            model = recipe.model.model_copy(update={"language_embeddings": True})
+            recipe = recipe.model_copy(update={"model": model})
+        # Several directions have one vocabulary, also for languages that the first corpus lacks.
+        owners = {each: languages[0] if len(directions) > 1 else each for each in languages}
+        vocabularies = {each: corpus.manifest.vocabularies[owners[each]] for each in languages}
+        if not search and len({entry.fingerprint for entry in vocabularies.values()}) > 1:
             raise UserError(
                 f"{corpus.location} has a vocabulary per language, but one language model needs "
                 f"one. Pretrain each apart, as with data.languages={languages[0]}, or prepare "
                 "without --separate-vocab."
             )
-        first = next(iter(sources.values())).entry
-        longest = max(source.entry.longest[0] for source in sources.values())
+        longest = max(entry.longest[0] for entry in entries)
+        ratios = [entry.tokens[-1] / max(entry.tokens[0], 1) for entry in entries]
         config = ModelConfig(
             objective=recipe.objective.name,
-            search=recipe.objective.resolved().search,
+            search=search,
             model=recipe.model,
             languages=languages,
-            directions=[Direction(*languages)] if recipe.model.decoder_layers else [],
-            language_tokens=language_tokens or {},
+            directions=directions if search else [],
+            language_tokens=tokens,
             origins=list(origins),
-            vocabularies=entries,
+            vocabularies=vocabularies,
             max_source_tokens=min(max(longest, _MIN_SOURCE_LIMIT), recipe.model.max_positions - 2),
-            length_ratio=first.tokens[-1] / max(first.tokens[0], 1),
+            length_ratio=max(ratios) if len(directions) > 1 else ratios[0],
         )
-        vocabularies = {language: corpus.vocabulary(language) for language in languages}
-        return Task(recipe, corpus, sources, dev_splits, config, vocabularies)
+        loaded = {owner: corpus.vocabulary(owner) for owner in set(owners.values())}
+        tokenizers = {language: loaded[owner] for language, owner in owners.items()}
+        return Task(recipe, corpus, sources, dev_sets, config, tokenizers)
+
+    @property
+    def mixes_directions(self) -> bool:
+        return len(_directions(self.sources)) > 1
+
+    def repeats(self) -> dict[str, float]:
+        """How many times each source is read in an epoch, which has the tokens of all."""
+        sources = self.sources.values()
+        tokens_per_weight = sum(each.size for each in sources) / sum(
+            each.weight for each in sources
+        )
+        return {
+            name: each.weight * tokens_per_weight / each.size for name, each in self.sources.items()
+        }
 
     @property
     def sentences(self) -> int:
@@ -102,7 +125,7 @@ class Task:
         """Ascending ids that cover every label of a translation model, if that spares enough."""
         if not self.recipe.model.decoder_layers:
             return None
-        tokenizer = self.vocabularies[Direction(*self.model_config.languages).target]
+        tokenizer = self.vocabularies[self.model_config.languages[-1]]
         size = len(tokenizer)
         occurs = np.any(
             [occurring_pieces(source.entry, -1, size) for source in self.sources.values()], axis=0
@@ -123,13 +146,22 @@ class Task:
     def row_shape(self, objective: Objective) -> RowShape:
         longest = np.max([source.entry.longest for source in self.sources.values()], axis=0)
         tokens, totals = self.recipe.train.tokens_per_update, self.tokens_per_side(objective)
-        return objective.row_shape(tokens, self.sentences, totals, longest.tolist())
+        sentences = self.sentences
+        if self.mixes_directions:
+            # Sampling changes the ratio of the sides.
+            entries = (source.entry for source in self.sources.values())
+            counts = np.array([[entry.sentences, *entry.tokens] for entry in entries])
+            sentences, *stored = (
+                np.dot([*self.repeats().values()], counts).round().astype(int).tolist()
+            )
+            totals = np.add(stored, np.multiply(sentences, objective.added_tokens)).tolist()
+        return objective.row_shape(tokens, sentences, totals, longest.tolist())
 
     def describe_data(self) -> dict[str, Any]:
-        splits = self.sources | {split: Source(self.corpus, split, 0) for split in self.dev_splits}
+        splits = self.sources | self.dev_sets
         fingerprints = {
-            f"data {name}": corpus.manifest.fingerprint(split)
-            for name, (corpus, split, _) in splits.items()
+            f"data {name}": each.corpus.manifest.fingerprint(each.split)
+            for name, each in splits.items()
         }
         fingerprints |= {
             f"vocabulary {language}": entry.fingerprint
@@ -137,7 +169,26 @@ class Task:
         }
         return {
             "location": " + ".join(dict.fromkeys(each.corpus.location for each in splits.values())),
-            "languages": "-".join(self.model_config.languages),
+            "languages": " + ".join(map(str, _directions(self.sources)))
+            or "-".join(self.model_config.languages),
             "sentences": self.sentences,
             "fingerprints": fingerprints,
         }
+
+
+def _directions(sources: dict[str, Source]) -> list[Direction]:
+    parallel = (source for source in sources.values() if len(source.entry.languages) == 2)
+    return list(dict.fromkeys(source.direction for source in parallel))
+
+
+def _with_languages(tokens: dict[str, int], languages: list[str]) -> dict[str, int]:
+    """A parent's language tokens, also under the corpora's spellings of their languages."""
+    spelt = dict(tokens)
+    for language in languages if tokens else []:
+        if not (match := match_language(language, tokens)):
+            raise UserError(
+                f"The parent model does not know the language {language!r}. Prepare the corpus "
+                f"with codes from {', '.join(tokens)}."
+            )
+        spelt[language] = tokens[match]
+    return spelt

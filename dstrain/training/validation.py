@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from dstrain.base.languages import Direction
 from dstrain.base.seeds import Purpose
 from dstrain.data.packing import RowShape
 from dstrain.data.sentences import take_from_block
@@ -37,8 +38,9 @@ class Validator:
         # Dev masks follow the rows, so these must not depend on the recipe's batch size.
         capacities = [task.recipe.objective.window] * len(shape.capacities)
         rows_per_batch = max(1, rows_per_batch * sum(shape.widths) // sum(capacities))
-        for split in task.dev_splits:
-            segments = objective.frame(task.corpus.read_split(split))
+        self._pairs: dict[Direction, list[tuple[str, ...]]] = {}
+        for dev_set in task.dev_sets.values():
+            segments, languages = objective.frame(dev_set.read()), dev_set.entry.languages
             lengths = np.stack([side.lengths for side in segments], 1)
             self.tokens += int(lengths.sum())
             # A pair too long for the model has no loss, but is split, translated and scored.
@@ -47,34 +49,32 @@ class Validator:
                 take_from_block(segments, fitting), capacities, np.random.default_rng(Purpose.DEV)
             )
             rows = [
-                Row(packed[row], task.corpus.split(split).languages, [Purpose.DEV, row])
+                Row(packed[row], languages, [Purpose.DEV, row])
                 for row in ranks.share(range(len(packed)))
             ]
-            self._batches[split] = [
+            self._batches["-".join(languages)] = [
                 rows[first : first + rows_per_batch]
                 for first in range(0, len(rows), rows_per_batch)
             ]
-        pairs = task.corpus.lines("dev") if task.model_config.search else ()
-        self._pairs = sorted(pairs, key=lambda pair: len(pair[0]))
+            if task.model_config.search and (pairs := list(dev_set.lines())):
+                self._pairs[dev_set.direction] = sorted(pairs, key=lambda pair: len(pair[0]))
 
     def __call__(self, objective: Objective, seconds_left: float) -> dict[str, float]:
-        """BLEU is left out if decoding would take longer than `seconds_left`."""
+        """Means over the directions or languages, and each one's own scores.
+
+        BLEU is left out if decoding would take longer than `seconds_left`.
+        """
         deadline = time.monotonic() + seconds_left
-        by_split = {
-            split: self._losses(objective, batches) for split, batches in self._batches.items()
-        }
-        names = set.intersection(*map(set, by_split.values()))
-        scores = {
-            name: fmean(each[name] for each in by_split.values())
-            for name in next(iter(by_split.values()))
-            if name in names
-        }
-        if not objective.settings.reads_pairs:
-            for split, each in by_split.items():
-                (language,) = self._task.corpus.split(split).languages
-                scores |= {f"{name}_{language}": value for name, value in each.items()}
+        by_set = {name: self._losses(objective, rows) for name, rows in self._batches.items()}
         if self._pairs:
-            scores |= self._bleu(self._task.stored(objective), deadline)
+            for direction, bleu in self._bleus(self._task.stored(objective), deadline).items():
+                by_set[str(direction)]["dev_bleu"] = bleu
+        first, *_ = found = by_set.values()
+        names = [name for name in first if all(name in each for each in found)]
+        scores = {name: fmean(each[name] for each in found) for name in names}
+        if len(by_set) > 1 or not objective.settings.reads_pairs:
+            for suffix, each in by_set.items():
+                scores |= {f"{name}_{suffix}": value for name, value in each.items()}
         return {name: value for name, value in scores.items() if math.isfinite(value)}
 
     @torch.no_grad()
@@ -106,10 +106,19 @@ class Validator:
             self._kept = translator
         return translator
 
-    def _bleu(self, model: StoredModel, deadline: float) -> dict[str, float]:
-        translator = self._translator(model)
+    def _bleus(self, model: StoredModel, deadline: float) -> dict[Direction, float]:
+        """All or none, as a mean over fewer directions could not be compared."""
+        translator, bleus = self._translator(model), {}
+        for direction in self._pairs:
+            if (bleu := self._bleu(translator.toward(*direction), deadline)) is None:
+                return {}
+            bleus[direction] = bleu
+        return bleus
+
+    def _bleu(self, translator: Translator, deadline: float) -> float | None:
         search = translator.search.validation_options(self._task.recipe.valid)
-        pairs = self._ranks.share(self._pairs)
+        everything = self._pairs[translator.direction]
+        pairs = self._ranks.share(everything)
         hypotheses: list[str] = []
         chunk_seconds = 0.0
         for first in range(0, len(pairs), _DECODING_CHUNK):
@@ -124,7 +133,7 @@ class Validator:
         shares = self._ranks.gather(
             [(hypothesis, pair[1]) for hypothesis, pair in zip(hypotheses, pairs, strict=False)]
         )
-        if sum(map(len, shares)) < len(self._pairs):
-            return {}
+        if sum(map(len, shares)) < len(everything):
+            return None
         outputs, references = zip(*(scored for share in shares for scored in share), strict=True)
-        return {"dev_bleu": corpus_bleu(outputs, references, translator.direction.target)}
+        return corpus_bleu(outputs, references, translator.direction.target)
