@@ -1,15 +1,11 @@
 """`dstrain export`: a model for another decoder."""
 
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from dstrain.base.errors import Interrupted, UserError
-from dstrain.base.files import remove, staged, staging_path
+from dstrain.base.errors import UserError
+from dstrain.commands.new_folder import new_folder, refuse_used
 from dstrain.model.stored import StoredModel
-from dstrain.runtime.signals import on_stop_signals
 
 _PRECISIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
 
@@ -23,10 +19,7 @@ def export(
         raise UserError(f"dstrain cannot export to {to}. Use --to ctranslate2.")
     if precision not in _PRECISIONS:
         raise UserError(f"Choose --precision from: {', '.join(_PRECISIONS)}.")
-    # An existing folder is filled, not replaced: it may be a mount point or the working folder.
-    inside = staging_path(out / "export")
-    if out.exists() and (out.is_file() or set(out.iterdir()) - {inside}):
-        raise UserError(f"{out} is not empty. Give --out a new folder.")
+    refuse_used(out)
     model = StoredModel.load(run)
     if model.config.search != "beam":
         kind = (model.config.search or "").title() or "language"
@@ -38,24 +31,7 @@ def export(
         raise UserError("Exporting needs CTranslate2. Run: pip install ctranslate2")
     from dstrain.interop.ctranslate2 import write_ctranslate2
 
-    with on_stop_signals(_stop), _filled(out, inside) if out.exists() else staged(out) as folder:
-        folder.mkdir(parents=True)
+    with new_folder(out, "export") as folder:
+        folder.mkdir()
         write_ctranslate2(model, folder, _PRECISIONS[precision])
     return out
-
-
-def _stop(_: int) -> None:
-    raise Interrupted("The export was stopped, and has left nothing.")
-
-
-@contextmanager
-def _filled(folder: Path, staging: Path) -> Iterator[Path]:
-    remove(staging)
-    with ExitStack() as undo:
-        undo.callback(remove, staging)
-        yield staging
-        for name in os.listdir(staging):
-            undo.callback(remove, folder / name)
-            (staging / name).rename(folder / name)
-        staging.rmdir()
-        undo.pop_all()

@@ -15,13 +15,15 @@ class ModelSettings(Settings):
     feed_forward_width: PositiveInt = 2048
     encoder_layers: PositiveInt = 6
     decoder_layers: NonNegativeInt = 6
-    activation: Literal["relu", "gelu", "swiglu"] = "relu"
+    activation: Literal["relu", "gelu", "silu", "swiglu"] = "relu"
     norm_position: Literal["pre", "post"] = "pre"
     norm_eps: PositiveFloat = 1e-5
     qk_norm: bool = False
     bias: bool = False
     output_bias: bool = False
-    positions: Literal["rotary", "learned", "sinusoidal"] = "rotary"
+    # A dense layer, GELU and a norm before the logits. A model with a decoder has none.
+    lm_head: bool = False
+    positions: Literal["rotary", "learned", "sinusoidal", "fairseq"] = "rotary"
     max_positions: Annotated[int, Field(ge=8, le=65536)] = 1024
     scale_embeddings: bool = True
     embedding_norm: bool = False

@@ -13,15 +13,24 @@ MAX_SIZE = 1 << 20
 
 # SentencePiece turns its own space mark into a space. No line holds LF, so LF stands in for it.
 SPACE_MARK, _STAND_IN = "\u2581", "\n"
+MASK_PIECE = "<mask>"
 
 
 class SentencePieceTokenizer:
+    # Of a vocabulary that dstrain learns. An adopted one has its own.
     special = SpecialIds(pad=0, unknown=1, start=2, end=2, mask=3)
 
     def __init__(self, model: bytes) -> None:
         self.model = model
         self.fingerprint = fingerprint(model)
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.special = SpecialIds(
+            pad=processor.pad_id(),
+            unknown=processor.unk_id(),
+            start=processor.eos_id() if processor.bos_id() < 0 else processor.bos_id(),
+            end=processor.eos_id(),
+            mask=processor.piece_to_id(MASK_PIECE),
+        )
 
     def __len__(self) -> int:
         return int(self._processor.get_piece_size())
@@ -42,7 +51,11 @@ def fingerprint(model: bytes) -> str:
     return hashlib.sha256(model).hexdigest()[:16]
 
 
-def load_vocabulary(model: bytes, expected_fingerprint: str, name: str) -> Tokenizer:
-    if fingerprint(model) != expected_fingerprint:
+def unaltered(content: bytes, expected_fingerprint: str, name: str) -> bytes:
+    if fingerprint(content) != expected_fingerprint:
         raise UserError(f"{name} is altered or cut short. Restore it from the original.")
-    return SentencePieceTokenizer(model)
+    return content
+
+
+def load_vocabulary(model: bytes, expected_fingerprint: str, name: str) -> Tokenizer:
+    return SentencePieceTokenizer(unaltered(model, expected_fingerprint, name))

@@ -11,7 +11,7 @@ from dstrain.model.layers import sinusoids
 from dstrain.model.stored import StoredModel
 from dstrain.model.transformer import Stack
 
-_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "swiglu": "SWISH"}
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "silu": "SWISH", "swiglu": "SWISH"}
 # A logit that is never chosen, and that fp16 can hold.
 _NEVER = -1e4
 
@@ -71,9 +71,9 @@ def _fill_stack(spec: Any, stack: Stack) -> None:
     spec.scale_embeddings = settings.scale_embeddings
     if settings.positions == "learned":
         spec.position_encodings.encodings = stack.positions.weight.detach()
-    elif settings.positions == "sinusoidal":
+    elif settings.positions != "rotary":
         positions = torch.arange(settings.max_positions)
-        spec.position_encodings.encodings = sinusoids(positions, settings.width)
+        spec.position_encodings.encodings = sinusoids(positions, settings)
     _set_norm(spec, "layernorm_embedding", stack.embedding_norm)
     _set_norm(spec, "layer_norm", stack.final_norm)
     layers: Any = stack.layers

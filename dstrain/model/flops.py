@@ -21,6 +21,8 @@ def forward_flops(
         return float(per_token * lengths.sum() + 2 * width * (lengths @ lengths))
 
     products = settings.encoder_layers * layer(source_lengths) + logits * width
+    if settings.lm_head and not settings.decoder_layers:
+        products += width**2 * float(source_lengths.sum())
     if target_lengths is not None:
         cross = 2 * width**2 * target_lengths.sum() + 2 * width * (source_lengths @ target_lengths)
         passes = decoder_passes * (layer(target_lengths) + float(cross))

@@ -31,8 +31,13 @@ def position_angles(positions: Tensor, width: int) -> Tensor:
     return positions[:, None].float() * 10_000.0**-exponents
 
 
-def sinusoids(positions: Tensor, width: int) -> Tensor:
-    angles = position_angles(positions, width)
+def sinusoids(positions: Tensor, settings: ModelSettings) -> Tensor:
+    if settings.positions == "fairseq":
+        # It counts from 2, and its slowest wave has exactly the rate 1 / 10,000.
+        exponents = torch.linspace(0, 1, settings.width // 2, device=positions.device)
+        angles = (positions[:, None] + 2).float() * 10_000.0**-exponents
+    else:
+        angles = position_angles(positions, settings.width)
     return torch.cat([angles.sin(), angles.cos()], -1)
 
 
@@ -95,7 +100,7 @@ class FeedForward(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         width, inner = settings.width, settings.feed_forward_width
-        activations = {"relu": F.relu, "gelu": F.gelu, "swiglu": F.silu}
+        activations = {"relu": F.relu, "gelu": F.gelu, "silu": F.silu, "swiglu": F.silu}
         self.activation: Callable[[Tensor], Tensor] = activations[settings.activation]  # type: ignore[assignment]
         self.input = nn.Linear(width, inner, settings.bias)
         self.gated = (
@@ -106,6 +111,16 @@ class FeedForward(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         inner = self.activation(self.input(hidden))
         return self.output(inner if self.gated is None else inner * self.gated(hidden))
+
+
+class LanguageModelHead(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.dense = nn.Linear(settings.width, settings.width, settings.bias)
+        self.norm = make_norm(settings)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.norm(F.gelu(self.dense(hidden)))
 
 
 class Layer(nn.Module):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,20 @@ from dstrain.base.languages import Direction
 from dstrain.config.model import ModelSettings
 from dstrain.config.objectives import BUILT_IN
 from dstrain.data.manifest import VocabularyEntry
-from dstrain.data.sentencepiece import load_vocabulary
+from dstrain.data.pieces import Normaliser, PieceTable
+from dstrain.data.sentencepiece import SentencePieceTokenizer, load_vocabulary, unaltered
 from dstrain.data.tokenizer import Tokenizer
 from dstrain.model.transformer import Transformer
 from dstrain.runs.records import Origin, Provenance
 
 FORMAT = 2
 CONFIG_NAME, WEIGHTS_NAME = "config.json", "model.safetensors"
+_NORMALISER_NAME = "normaliser.bin"
+
+
+class NormaliserEntry(BaseModel):
+    fingerprint: str
+    drops_extra_spaces: bool
 
 
 class ModelConfig(BaseModel):
@@ -39,6 +46,8 @@ class ModelConfig(BaseModel):
     # Where a model has them, each source and each target begins with its language's token.
     language_tokens: dict[str, int] = {}
     origins: list[Origin] = []
+    # Only an imported translation model has one: its weights have never seen text without it.
+    normaliser: NormaliserEntry | None = None
     vocabularies: dict[str, VocabularyEntry]
     # Longer input is split. The ratio of target to source tokens scales the limit on output.
     max_source_tokens: int
@@ -70,15 +79,33 @@ class StoredModel:
     config: ModelConfig
     transformer: Transformer
     vocabularies: dict[str, Tokenizer]
+    normaliser: Normaliser | None = None
+    _readers: dict[str, Tokenizer] = field(default_factory=dict, init=False, repr=False)
+
+    def reader(self, language: str) -> Tokenizer:
+        """The vocabulary as this model expects text to go through it: normalised, if it was."""
+        vocabulary = self.vocabularies[language]
+        if not self.normaliser:
+            return vocabulary
+        if vocabulary.fingerprint not in self._readers:
+            table = replace(PieceTable.parse(vocabulary.model), normaliser=self.normaliser)
+            self._readers[vocabulary.fingerprint] = SentencePieceTokenizer(table.serialised())
+        return self._readers[vocabulary.fingerprint]
 
     def save(self, folder: Path, provenance: Provenance) -> None:
         """Create `folder`, or replace its weights; either is atomic."""
         if not folder.exists():
             with staged(folder) as staging:
                 staging.mkdir()
-                for language, entry in self.config.vocabularies.items():
-                    with staged(staging / entry.name) as path:
-                        path.write_bytes(self.vocabularies[language].model)
+                files = {
+                    entry.name: self.vocabularies[language].model
+                    for language, entry in self.config.vocabularies.items()
+                }
+                if self.normaliser:
+                    files[_NORMALISER_NAME] = self.normaliser.rules
+                for name, content in files.items():
+                    with staged(staging / name) as path:
+                        path.write_bytes(content)
                 write_json(staging / CONFIG_NAME, self.config.model_dump())
                 self.save(staging, provenance)
             return
@@ -95,12 +122,18 @@ class StoredModel:
         folder = find_model_folder(Path(path))
         try:
             config = ModelConfig.model_validate(read_versioned(folder / CONFIG_NAME, FORMAT))
-            vocabularies = {
-                language: load_vocabulary(
-                    (folder / entry.name).read_bytes(), entry.fingerprint, str(folder / entry.name)
-                )
-                for language, entry in config.vocabularies.items()
+            # A hundred languages may share one file.
+            files = {entry.name: entry.fingerprint for entry in config.vocabularies.values()}
+            loaded = {
+                name: load_vocabulary((folder / name).read_bytes(), expected, str(folder / name))
+                for name, expected in files.items()
             }
+            vocabularies = {key: loaded[entry.name] for key, entry in config.vocabularies.items()}
+            normaliser = None
+            if stated := config.normaliser:
+                path = folder / _NORMALISER_NAME
+                rules = unaltered(path.read_bytes(), stated.fingerprint, str(path))
+                normaliser = Normaliser(rules, stated.drops_extra_spaces)
             transformer = config.build(vocabularies)
             transformer.load_state_dict(load_file(folder / WEIGHTS_NAME))
         except (FileNotFoundError, ValidationError, SafetensorError, RuntimeError) as error:
@@ -108,7 +141,7 @@ class StoredModel:
             raise UserError(
                 f"The model in {folder} is damaged ({reason}). Copy it again."
             ) from error
-        return StoredModel(config, transformer.eval(), vocabularies)
+        return StoredModel(config, transformer.eval(), vocabularies, normaliser)
 
 
 def refuse_differences(

@@ -12,7 +12,14 @@ from dstrain.data.tokenizer import SpecialIds
 from dstrain.model.attention import Attend, RangeAttention
 from dstrain.model.dropout import Dropout
 from dstrain.model.inputs import Packed, shifted
-from dstrain.model.layers import Layer, Memory, make_norm, position_angles, sinusoids
+from dstrain.model.layers import (
+    LanguageModelHead,
+    Layer,
+    Memory,
+    make_norm,
+    position_angles,
+    sinusoids,
+)
 
 
 class Stack(nn.Module):
@@ -45,8 +52,8 @@ class Stack(nn.Module):
             vectors = vectors * settings.width**0.5
         if settings.positions == "learned":
             vectors = vectors + self.positions(text.positions)
-        elif settings.positions == "sinusoidal":
-            vectors = vectors + sinusoids(text.positions, settings.width).to(vectors.dtype)
+        elif settings.positions != "rotary":
+            vectors = vectors + sinusoids(text.positions, settings).to(vectors.dtype)
         if settings.language_embeddings:
             vectors = vectors + self.languages(text.languages)
         return self.dropout(self.embedding_norm(vectors))
@@ -101,6 +108,8 @@ class Transformer(nn.Module):
             self.decoder = Stack(settings, len(languages), is_decoder=True)
             if len(vocabulary_sizes) > 1 or not settings.share_embeddings:
                 self.decoder_tokens = nn.Embedding(vocabulary_sizes[-1], settings.width)
+        has_head = settings.lm_head and not settings.decoder_layers
+        self.lm_head = LanguageModelHead(settings) if has_head else nn.Identity()
         self.output_bias = (
             nn.Parameter(torch.zeros(vocabulary_sizes[-1])) if settings.output_bias else None
         )
@@ -126,6 +135,10 @@ class Transformer(nn.Module):
                 stack.recomputes_activations = enabled
 
     def encode(self, text: Packed, causal: bool = False) -> Tensor:
+        """What the decoder attends to, or what a language model's logits are taken of."""
+        return self.lm_head(self.encoder_states(text, causal))
+
+    def encoder_states(self, text: Packed, causal: bool = False) -> Tensor:
         hidden = self.encoder.embed(self.tokens(text.tokens), text)
         if self.settings.length_head:
             # Row 0 of the length table embeds the length token, as no target has that length.
