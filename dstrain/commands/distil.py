@@ -17,21 +17,28 @@ def distil(
     data: str | Path,
     out: str | Path,
     split: str | None = None,
+    src: str | None = None,
+    tgt: str | None = None,
+    tag: str | None = None,
     nproc: int | None = None,
     precision: str = "fp32",
     overwrite: bool = False,
     **search_options: Any,
 ) -> Manifest:
-    """Translate a split of `data` into the corpus `out`. Also takes `SearchOptions`."""
+    """Translate a split of `data` into the corpus `out`. Also takes `SearchOptions`.
+
+    `tag` begins each source. Back-translated ones get `<bt>`, unless it is the empty string.
+    """
     if starts_ranks(nproc):
         flags: dict[str, Any] = {"data": data, "out": out, "split": split, "precision": precision}
-        flags |= search_options | {"overwrite": overwrite}
+        flags |= search_options | {"src": src, "tgt": tgt, "tag": tag, "overwrite": overwrite}
         run_ranks(command_line("distil", as_list(run), flags), nproc or 1)
     else:
         with as_rank() as (ranks, signals):
-            from dstrain.commands.distillation import Distillation
+            from dstrain.commands.distillation import Assignment, Distillation
 
             with ranks.together():
-                job = Distillation(as_list(run), data, split, precision, search_options, ranks)
+                asked = Assignment(data, split, src, tgt, tag)
+                job = Distillation(as_list(run), asked, precision, search_options, ranks)
             job.write(Path(out), overwrite, signals)
     return PreparedCorpus(out).manifest

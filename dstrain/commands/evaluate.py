@@ -12,6 +12,7 @@ import numpy as np
 
 from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.base.files import Paths, as_list, digest, lock, remove, staged
+from dstrain.base.languages import Direction
 from dstrain.base.messages import log
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.decoding.options import SearchOptions
@@ -32,6 +33,8 @@ def evaluate(
     run: Paths,
     *,
     data: str | Path,
+    src: str | None = None,
+    tgt: str | None = None,
     split: str | Sequence[str] | None = None,
     name: str | None = None,
     rerank: str | Path | None = None,
@@ -43,15 +46,21 @@ def evaluate(
     send_text: bool = False,
     **search_options: Any,
 ) -> dict[str, Any]:
-    """Returns the record, which is kept with the first run. Also takes `SearchOptions`."""
+    """Returns the record, which is kept with the first run. Also takes `SearchOptions`.
+
+    The direction is the corpus's own, unless the model lacks it or `src` or `tgt` says otherwise.
+    """
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise UserError("--name may hold up to 100 letters, digits, dots and dashes.")
     paths, corpus = as_list(run), PreparedCorpus(data)
     translator = Translator.load(paths, device, precision=precision, rerank=rerank)
     search = translator.search.options(**search_options)
-    splits = _chosen_splits(corpus, list(map(str, as_list(split))), translator)
-    scorer = Scorer(translator.direction.target, tokenizer, segmenter, wat)
-    pairs = {each: _in_direction(corpus, each, translator) for each in splits}
+    splits = _chosen_splits(corpus, list(map(str, as_list(split))))
+    languages = corpus.split(splits[0]).languages
+    direction, of_model = translator.directions.choose_for(corpus.location, languages, src, tgt)
+    translator = translator.toward(*of_model)
+    scorer = Scorer(direction.target, tokenizer, segmenter, wat)
+    pairs = {each: _in_direction(corpus, each, direction) for each in splits}
     # A segmenter that fails should do so before the translating.
     scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
 
@@ -77,7 +86,7 @@ def evaluate(
         staging.mkdir()
         scores: dict[str, Any] = {
             each: _evaluate_split(translator, search, scorer, pairs[each], staging / each)
-            | {"also_in_train": corpus.overlap(each)}
+            | {"also_in_train": corpus.overlap(each), "direction": str(direction)}
             for each in splits
         }
         basis |= {"data": corpus.location, "device": device_name(translator.device)}
@@ -101,7 +110,7 @@ def _refuse_foreign(folder: Path) -> None:
         )
 
 
-def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Translator) -> list[str]:
+def _chosen_splits(corpus: PreparedCorpus, asked: list[str]) -> list[str]:
     held_out = corpus.manifest.held_out
     if not held_out:
         raise UserError(f"{corpus.location} has no dev or test pairs. Prepare it with --dev.")
@@ -111,20 +120,13 @@ def _chosen_splits(corpus: PreparedCorpus, asked: list[str], translator: Transla
     if unknown := [name for name in asked if name not in choices]:
         hint = nearest_name_hint(unknown[0], choices)
         raise UserError(f"{corpus.location} has no dev or test split {unknown[0]!r}. {hint}")
-    splits = list(dict.fromkeys(split for name in asked for split in choices[name])) or held_out
-    for name in splits:
-        if sorted(languages := corpus.split(name).languages) != sorted(translator.direction):
-            raise UserError(
-                f"{corpus.location} is {'-'.join(languages)}, but the model translates "
-                f"{translator.direction}."
-            )
-    return splits
+    return list(dict.fromkeys(split for name in asked for split in choices[name])) or held_out
 
 
-def _in_direction(corpus: PreparedCorpus, split: str, translator: Translator) -> list[list[str]]:
+def _in_direction(corpus: PreparedCorpus, split: str, direction: Direction) -> list[list[str]]:
     sides = zip(corpus.split(split).languages, zip(*corpus.lines(split), strict=True), strict=True)
     by_language = dict(sides)
-    return [list(by_language[language]) for language in translator.direction]
+    return [list(by_language[language]) for language in direction]
 
 
 def _evaluate_split(

@@ -75,6 +75,8 @@ def examine(ranks: Ranks, data: str | Path | None, out: str | Path | None) -> di
 def _read(data: str | Path, ranks: Ranks) -> dict[str, Any]:
     try:
         corpus = PreparedCorpus(data)
+        if not corpus.manifest.splits:
+            raise UserError(f"{corpus.location} holds only a vocabulary. Give a prepared corpus.")
         for split in corpus.manifest.splits:
             corpus.check_sizes(split)
         split, entry = next(iter(corpus.manifest.splits.items()))

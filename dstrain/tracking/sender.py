@@ -72,6 +72,7 @@ class Sender:
                 return False
         self._last_steps = {tag: int(tags.get(tag, -1)) for tag in _SENT_TAGS}
         self._last_evaluation = float(tags.get(_EVALUATION_TAG, 0))
+        self._has_directions = " + " in record.data.languages
         self._offset, self._status = 0, self.run.info.status
         described = record.model_dump(include=_PARAMETERS, exclude_unset=True)
         params = flatten(record.recipe | described | {"init": record.parents.paths})
@@ -105,11 +106,13 @@ class Sender:
         metrics, tags = [], flatten(described, "evaluation.") | {_EVALUATION_TAG: moment}
         for split, found in evaluation.splits.items():
             key = ("" if evaluation.model.is_single else "combined/") + split.replace(".", "/")
+            scores = found.as_dict()
+            if self._has_directions:
+                key += f"/{scores['direction']}"
             basis = digest([evaluation.test_sets[split], described | {"data": None}])[:6]
             # A key keeps the text, search and scoring that it was first given.
             if self._tags.setdefault(f"evaluation.{key}.basis", basis) != basis:
                 key += f"-{basis}"
-            scores = found.as_dict()
             metrics += [(f"{key}/{name}", scores[name], moment, step) for name in scores]
             signatures = {name: scores[name] for name in scores if "signature" in name}
             tags |= flatten(described | signatures | {"basis": basis}, f"evaluation.{key}.")

@@ -251,7 +251,7 @@ def test_a_mixed_run_resumes_and_refuses_corpora_that_differ(
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     assert last_checkpoint(tmp_path / "whole").state["cursors"].keys() == {"train", "train 2"}
     arguments = train_arguments(data, tmp_path / "new")
-    assert "same direction" in refusal(capfd, *arguments, "--data", other_vocabulary[0])
+    assert "vocabulary" in refusal(capfd, *arguments, "--data", other_vocabulary[0])
     assert "2 weights for 1" in refusal(capfd, *arguments, "data.weights=1,2")
 
 
