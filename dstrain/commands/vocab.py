@@ -10,6 +10,7 @@ from dstrain.commands.preparation import folder as corpus_folder
 from dstrain.commands.preparation.inputs import find_inputs
 from dstrain.commands.preparation.text import CorpusText
 from dstrain.commands.preparation.vocabularies import Learning, samples_of, write_vocabularies
+from dstrain.data.adopting import adopt_vocabulary
 from dstrain.data.manifest import Manifest
 from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols
 from dstrain.data.tokenizer import Tokenizer
@@ -74,8 +75,6 @@ def vocab(
 
 
 def _adopted(path: Path, reserved: Sequence[str]) -> Tokenizer:
-    from dstrain.data.adopting import adopt_vocabulary
-
     try:
         return adopt_vocabulary(path.read_bytes(), reserved=reserved)
     except UserError as error:

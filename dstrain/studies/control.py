@@ -103,7 +103,9 @@ def describe(study: StudyFolder, record: Record, states: dict[str, State]) -> li
         if job.kind == "train" and state in ("running", "stopped"):
             steps = [f"step {line['step']}" for line in study.run(job).read_metrics()[0][-1:]]
             detail = ", ".join(filter(None, [detail, *steps]))
-        after = ", ".join(record.jobs[parent].name for parent in job.after if job.kind == "train")
+        after = ", ".join(
+            record.jobs[parent].name for parent in job.after if job.kind != "evaluate"
+        )
         rows.append(
             {"stage": job.name, "needs": str(job.needs), "after": after, "state": state}
             | {"detail": detail, "folder": job.folder}

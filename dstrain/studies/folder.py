@@ -13,8 +13,12 @@ from dstrain.studies.schema import Needs
 
 # How often a process that runs the study shows other machines that it is alive.
 HEARTBEAT_SECONDS = 30
+# Between a corpus's name and that of the job whose vocabulary it is prepared with.
+WITH_PIECES_OF = " with the pieces of "
+type Kind = Literal["import", "vocab", "prepare", "train", "distil", "average", "evaluate"]
 _RESULTS = {
-    "prepare": MANIFEST_NAME,
+    **dict.fromkeys(["vocab", "prepare", "distil"], MANIFEST_NAME),
+    **dict.fromkeys(["import", "average"], "config.json"),
     "train": Summary.file_name,
     "evaluate": EvaluationRecord.file_name,
 }
@@ -25,7 +29,7 @@ class Job(Fields):
 
     id: str
     name: str
-    kind: Literal["prepare", "train", "evaluate"]
+    kind: Kind
     folder: str
     after: list[str]
     needs: Needs
@@ -37,7 +41,7 @@ class Job(Fields):
 
 
 class Compared(Fields):
-    """A row of the report: a training job and its evaluation for each seed."""
+    """A row of the report: for each seed, the job of its model with each of its evaluations."""
 
     name: str
     paper_bleu: float | None
@@ -56,7 +60,7 @@ class Runner(Fields):
 
 class Record(Stored):
     file_name = "study.json"
-    newest_format = 1
+    newest_format = 2
     id: str = ""
     # Where it was last started, by which a copy is told from its original.
     place: dict[str, Any] = {}
@@ -70,7 +74,11 @@ class Record(Stored):
     runner: Runner = Runner()
 
     def as_dict(self) -> dict[str, Any]:
-        return {"format": self.newest_format, **self.model_dump(), "runner": self.runner.as_dict()}
+        # Format 1 has only these kinds of job, and one evaluation of each model.
+        is_plain = {job.kind for job in self.jobs.values()} <= {"prepare", "train", "evaluate"}
+        is_plain &= all(len(dict(each.jobs)) == len(each.jobs) for each in self.systems)
+        version = 1 if is_plain else self.newest_format
+        return {"format": version, **self.model_dump(), "runner": self.runner.as_dict()}
 
     def ancestors(self, job: Job) -> list[Job]:
         found = set(job.after)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Container
 from typing import NamedTuple
 
 from dstrain.base.errors import Interrupted
@@ -31,9 +32,15 @@ class _Running(NamedTuple):
 
 
 class LocalRunner:
-    def __init__(self, folder: StudyFolder, record: Record, kind: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: StudyFolder,
+        record: Record,
+        kinds: Container[str] | None = None,
+        at_once: int | None = None,
+    ) -> None:
         self._folder, self._record = folder, record
-        self._slots = slots_for(record)
+        self._slots, self._at_once = slots_for(record, at_once), at_once
         self._done = {job.id for job in record.jobs.values() if folder.is_done(job)}
         self._running: dict[str, _Running] = {}
         self._is_stopping = False
@@ -42,7 +49,7 @@ class LocalRunner:
         for job in reversed(record.jobs.values()):
             for parent in job.after:
                 heights[parent] = max(heights[parent], heights[job.id] + 1)
-        wanted = [job for job in record.jobs.values() if kind in (None, job.kind)]
+        wanted = [job for job in record.jobs.values() if kinds is None or job.kind in kinds]
         self._order = sorted(wanted, key=lambda job: -heights[job.id])
 
     def run(self) -> None:
@@ -83,6 +90,7 @@ class LocalRunner:
                 self._note(job, "unsupported", f"It needs {job.needs}, which is more than is here.")
                 continue
             has_room = each or sum(not slots for _, slots in self._running.values()) < _CPU_JOBS
+            has_room = has_room and len(self._running) != self._at_once
             if has_room and (slots := self._slots.take(hosts, each)) is not None:
                 self._start(job, slots, ranks)
 
@@ -135,7 +143,9 @@ class LocalRunner:
         log.info("%s %s: %s%s", progress, job.name, state, f" ({reason})" * bool(reason))
 
 
-def slots_for(record: Record) -> Slots:
+def slots_for(record: Record, at_once: int | None = None) -> Slots:
     """The same for every attempt at a study, so that its timings compare."""
-    trained = {run for system in record.systems for run, _ in system.jobs}
-    return Slots(sum(record.jobs[run].needs.amount for run in trained))
+    compared = {run for system in record.systems for run, _ in system.jobs}
+    widest = max(job.needs.amount for job in record.jobs.values())
+    useful = max(widest, sum(record.jobs[run].needs.amount for run in compared))
+    return Slots(min(useful, at_once * widest) if at_once else useful)

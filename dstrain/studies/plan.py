@@ -26,7 +26,7 @@ from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import Record, StudyFolder
 from dstrain.studies.graph import Graph
 from dstrain.studies.local import slots_for
-from dstrain.studies.start import run_here, started
+from dstrain.studies.start import run_here, run_imports, started
 from dstrain.training.memory import refusing_out_of_memory
 from dstrain.training.request import Request
 from dstrain.training.trial import Trial, run_trial
@@ -129,7 +129,8 @@ def _plan_study(
     earlier = Record.read(folder.path)
     with started(graph, folder):
         try:
-            run_here(graph, folder, "prepare")
+            run_imports(graph, folder)
+            run_here(graph, folder, ("vocab", "prepare"))
         finally:
             # A study that has run here stays the one that is reported.
             if earlier:
@@ -138,17 +139,22 @@ def _plan_study(
     environment = {SLOTS: f"0/{slots.per_host}", NATIVE_ONLY: "1"}
     trials: dict[str, Trial | str] = {}
     stages, ends = [], dict.fromkeys(graph.record.jobs, 0.0)
-    for key, (recipe, config, data) in graph.trainings.items():
-        job = graph.record.jobs[key]
-        if not folder.is_done(data):
-            raise RunError(f"Preparing {data.name} failed: see {folder.log(data)}.")
+    for key, job in graph.record.jobs.items():
+        ends[key] = max((ends[parent] for parent in job.after), default=0)
+        if key not in graph.trainings:
+            continue
+        recipe, (_, config, data, _) = graph.shaped_recipe(key), graph.trainings[key]
+        if failed := next((each for each in data if not folder.is_done(each)), None):
+            raise RunError(f"Preparing {failed.name} failed. See `dstrain status {folder.path}`.")
         # Stages that differ in nothing that takes time, such as the seed, share a trial.
         shape = recipe.model_dump(include={"model", "objective", "data", "train"})
         engine = config and config.read_text("utf-8")
-        alike = digest([shape, recipe.optimizer.name, recipe.valid.beam, engine, data.id])
+        alike = digest(
+            [shape, recipe.optimizer.name, recipe.valid.beam, engine, [x.id for x in data]]
+        )
         if alike not in trials:
             log.info("Trying %s.", job.name)
-            request = _request(recipe, [folder.path / data.folder], config)
+            request = _request(recipe, [folder.path / each.folder for each in data], config)
             try:
                 trials[alike] = in_new_process(_try, request, seconds, environment)
             except UnsupportedError as error:
@@ -163,8 +169,7 @@ def _plan_study(
         figures = projection.memory(trial, trial.stage(count), count)
         figures |= projection.timing(trial, recipe, count, speed)
         stages.append(row | {"parameters": trial.parameters} | figures)
-        hours = 0 if row["is_done"] else figures["hours"]
-        ends[key] = max(ends[parent] for parent in job.after) + hours
+        ends[key] += 0 if row["is_done"] else figures["hours"]
     left: list[dict[str, Any]] = [row for row in stages if "hours" in row and not row["is_done"]]
     totals = {name: sum(row[name] for row in left) for name in ("device_hours", "cost")}
     here = len(slots.hosts) * slots.per_host

@@ -10,10 +10,10 @@ from dstrain.studies.schema import Needs
 
 
 def submissions(folder: StudyFolder, record: Record, site: Site) -> dict[str, Submission]:
-    """For each job that is not done."""
+    """For each job that is not done. Imports are not jobs of Slurm's."""
     pending = {}
     for job in record.jobs.values():
-        if not folder.is_done(job):
+        if job.kind != "import" and not folder.is_done(job):
             resources, name = _resources(site, job.needs), f"{record.name}: {job.name}"
             pending[job.id] = Submission.of(resources, job.arguments, name, folder.log(job))
     return pending

@@ -32,8 +32,9 @@ class StudySender:
             self._report_sent = self.parent.data.tags.get(_REPORT_TAG)
         states = {state for state, _ in job_states(folder, record).values()}
         for job in record.jobs.values():
-            if job.kind == "prepare" and job.id not in self._prepared and folder.is_done(job):
-                self._send_preparation(client, record, job)
+            if job.kind in ("prepare", "distil") and job.id not in self._prepared:
+                if folder.is_done(job):
+                    self._send_preparation(client, record, job)
             elif job.kind == "train" and folder.run(job).is_tracked():
                 sender = self._senders.setdefault(job.id, Sender(folder.run(job)))
                 sender.send(client, self._tags(record, job))

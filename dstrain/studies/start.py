@@ -1,7 +1,7 @@
 """`dstrain study`: run what is missing, here or on Slurm, and report."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from dstrain.base.errors import UserError
 from dstrain.base.files import is_copy, place_of, staged
 from dstrain.base.messages import log
+from dstrain.base.parallel import in_new_process
 from dstrain.cluster.site import Site
 from dstrain.config.recipe import Described
 from dstrain.evaluation.segmenter import segment
@@ -27,6 +28,7 @@ def study(
     *,
     out: str | Path,
     slurm: str | Path | None = None,
+    jobs: int | None = None,
     dry_run: bool = False,
     tokenizer: str | None = None,
     segmenter: str | None = None,
@@ -40,6 +42,10 @@ def study(
     `corpus` is given as to `prepare`. If a stage fails, the rest run and are reported, and then
     an error is raised.
     """
+    if jobs is not None and jobs < 1:
+        raise UserError("--jobs must be 1 or more.")
+    if jobs and slurm:
+        raise UserError("--jobs is for this machine, and Slurm runs all that it can. Remove one.")
     site, folder = Site.load(slurm) if slurm else None, StudyFolder(out)
     overrides = {**(site.recipe_overrides() if site else {}), **(overrides or {})}
     scoring = {"tokenizer": tokenizer, "segmenter": segmenter, "wat": wat}
@@ -56,13 +62,14 @@ def study(
     if segmenter and not site:
         segment(segmenter, ["1"])
     with started(graph, folder):
+        run_imports(graph, folder)
         if site:
             queue.submit(folder, record, site)
             log.info("Submitted. A last job writes the report. %s", how_to_follow(out, True))
             return {"stages": control.status(out)}
         mirror = Mirror(StudySender(folder).send) if record.experiment else None
         try:
-            run_here(graph, folder)
+            run_here(graph, folder, at_once=jobs)
         finally:
             if mirror:
                 mirror.close()
@@ -98,10 +105,23 @@ def started(graph: Graph, folder: StudyFolder) -> Iterator[None]:
         yield
 
 
-def run_here(graph: Graph, folder: StudyFolder, kind: str | None = None) -> None:
+def run_imports(graph: Graph, folder: StudyFolder) -> None:
+    for key, source in graph.imports.items():
+        if not folder.is_done(job := graph.record.jobs[key]):
+            log.info("Importing %s.", job.name)
+            # So that this process does not hold a model's memory for the length of the study.
+            in_new_process(source.write, folder.path / job.folder)
+
+
+def run_here(
+    graph: Graph,
+    folder: StudyFolder,
+    kinds: Container[str] | None = None,
+    at_once: int | None = None,
+) -> None:
     graph.record.runner = control.this_process()
     try:
-        LocalRunner(folder, graph.record, kind).run()
+        LocalRunner(folder, graph.record, kinds, at_once).run()
     finally:
         graph.record.runner = Runner()
         graph.record.write(folder.path)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import sentencepiece
 from support import read_pairs, refusal
 
 import dstrain
@@ -39,6 +40,28 @@ def test_corpora_share_it_and_its_symbols_are_whole(text, shared, tmp_path):
     assert all(is_whole(symbol, vocabulary) for symbol in ("<law>", '<a,"b>', "<bt>"))
     lines = ["<law>书<bt> x <la w>", " <bt>"]
     assert vocabulary.decode(vocabulary.encode(lines).to_lists()) == lines
+
+
+def test_a_users_own_pieces_keep_their_ids_and_text_survives(text, tmp_path):
+    sentencepiece.SentencePieceTrainer.train(
+        input=text / "train.en", model_prefix=tmp_path / "own", vocab_size=60, minloglevel=2
+    )
+    own = sentencepiece.SentencePieceProcessor(str(tmp_path / "own.model"))
+    texts = {language: text / f"train.{language}" for language in LANGUAGES}
+    out = dstrain.vocab(texts, out=tmp_path / "v", spm=tmp_path / "own.model", reserve="<law>")
+    prepare(text, tmp_path / "data", "en", vocab=out, max_ratio=0)
+    assert list(dstrain.show(tmp_path / "data", "dev")) == read_pairs(text / "dev", ("zh", "en"))
+    vocabulary = PreparedCorpus(out).vocabulary("en")
+    assert vocabulary.pieces(range(3, 60)) == own.id_to_piece(list(range(3, 60)))
+    assert is_whole("<law>", vocabulary) and is_whole("<bt>", vocabulary)
+
+
+def test_a_prepared_corpus_stands_for_its_text(data, tmp_path, capfd):
+    out = dstrain.vocab({"zh": data, "ja": data}, out=tmp_path / "v", vocab_size=600)
+    lines = [source for source, _ in dstrain.show(data, "dev")]
+    sizes = [len(PreparedCorpus(x).vocabulary("zh").encode(lines).tokens) for x in (out, data)]
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.2)
+    assert "has no en text" in refusal(capfd, "vocab", f"en={data}", "--out", tmp_path / "w")
 
 
 def test_a_language_with_little_text_gets_its_share_of_pieces(tmp_path):
@@ -90,6 +113,7 @@ def test_a_corpus_from_before_the_default_tag_is_mended_with_its_own_pieces(text
         ("vocab zh=TEXT/train.zh --reserve a▁b", "cannot be a symbol"),
         ("vocab zh=TEXT/train.zh --vocab-size 20", "or more"),
         ("vocab zh=TEXT/train.zh --spm TEXT/dev.zh --vocab-size 900", "Remove --vocab-size"),
+        ("vocab zh=TEXT/train.zh --spm TEXT/dev.zh", "dev.zh: "),
         ("vocab zh=TEXT/absent", "does not exist"),
         ("vocab TEXT/train.zh", "LANG=PATH"),
         ("prepare --mono zh=TEXT/mono.zh --tag <a>", "--tag begins"),

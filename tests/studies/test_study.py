@@ -176,7 +176,10 @@ def test_each_shipped_study_has_its_stages(text, tmp_path, name):
     site = site_file(tmp_path, gpus_per_node=4, partition="gpu", cpu_partition="cpu")
     found = dstrain.study(name, out=tmp_path / "out", slurm=site, dry_run=True, **corpus)
     jobs = {"nakazawa": 2 + 12 + 6, "imamura": 1 + 9 + 9, "zero": 1 + 10 + 10, "recipes": 1 + 4 + 4}
-    assert len(found["stages"]) == len(found["scripts"]) == jobs[name.removesuffix("-tiny")]
+    jobs |= {"pretrained": 1 + 2 + 4 + 3, "multilingual": 4 + 1 + 2 + 5 + 8}
+    assert len(found["stages"]) == jobs[name.removesuffix("-tiny")]
+    # An import runs before anything is submitted.
+    assert len(found["scripts"]) == len(found["stages"]) - name.startswith("pretrained")
     preparing, training = (script.splitlines()[0] for script in found["scripts"][:2])
     assert "=cpu" in preparing and "--gres" not in preparing and "--gres=gpu:" in training
     assert not (tmp_path / "out").exists()

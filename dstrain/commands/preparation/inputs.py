@@ -88,7 +88,7 @@ def _name_of_file(path: Path) -> str:
     return re.sub(r"\W+", "-", stem).strip("-")
 
 
-def _two_columns(columns: Columns | None) -> list[str]:
+def two_columns(columns: Columns | None) -> list[str]:
     if columns is None:
         return []
     names = columns.split(",") if isinstance(columns, str) else columns
@@ -114,7 +114,7 @@ def find_inputs(
         check_language(language)
     if aspec_pairs is not None and (not aspec or aspec_pairs < 1):
         raise UserError("--aspec-pairs needs --aspec, and a number of pairs above 0.")
-    chosen = _two_columns(columns)
+    chosen = two_columns(columns)
     if chosen and not any(table_format(path) for paths in given.values() for path in paths):
         raise UserError("--columns needs a .tsv, .csv or .jsonl file to choose from.")
     if not given and not aspec:

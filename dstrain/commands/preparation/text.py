@@ -19,7 +19,8 @@ from dstrain.corpus.mono.extraction import extract
 from dstrain.corpus.normalising import match_key
 from dstrain.corpus.pairs import PairReader
 from dstrain.data.filters import Filters
-from dstrain.data.manifest import mono_dev_split, mono_split
+from dstrain.data.manifest import MANIFEST_NAME, mono_dev_split, mono_split
+from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.shuffle import Record, gather, scatter
 
 MAX_HELD_OUT = 1_000_000
@@ -77,11 +78,16 @@ class CorpusText:
             )
 
     def read_whole(self, language: str, paths: Sequence[Path]) -> None:
-        """Text for a vocabulary alone, of which nothing is held out."""
+        """Text for a vocabulary alone, from files or prepared corpora. Nothing is held out."""
         split = mono_split(language)
         self.languages[split], self.counts[split] = [language], Counter()
-        traditional = find_language(language).script == "Hant"
-        sentences = _extracted(paths, language, traditional, self.counts[split])
+        traditional, counts = find_language(language).script == "Hant", self.counts[split]
+        corpora = [path for path in paths if (path / MANIFEST_NAME).is_file()]
+        files = [path for path in paths if path not in corpora]
+        sentences = chain(
+            _extracted(files, language, traditional, counts),
+            *(_training_text(PreparedCorpus(path), language, counts) for path in corpora),
+        )
         self.shuffled[split] = scatter(zip(sentences), self.scratch / split, self.seed, True)
 
     def read_mono(
@@ -144,6 +150,18 @@ def _extracted(
         yield from extract(path, language, counts=found, traditional=traditional)
     counts.update(vars(found), read=found.sentences)
     del counts["files"], counts["sentences"]
+
+
+def _training_text(corpus: PreparedCorpus, language: str, counts: Counter[str]) -> Iterator[str]:
+    splits = corpus.manifest.splits
+    # Monolingual text usually holds that side of the pairs too. Repeats are merged.
+    chosen = [x for x in ("train", mono_split(language)) if x in splits]
+    if not (chosen := [x for x in chosen if language in splits[x].languages]):
+        raise UserError(f"{corpus.location} has no {language} text. Check the language code.")
+    counts["read"] += max(splits[split].sentences for split in chosen)
+    for split in chosen:
+        side = splits[split].languages.index(language)
+        yield from (sides[side] for sides in corpus.lines(split))
 
 
 def _in_own_script(sentences: Iterable[str], language: str, counts: Counter[str]) -> Iterator[str]:

@@ -14,8 +14,8 @@ from dstrain.studies.report import plots, tables
 from dstrain.studies.report.comparisons import find_comparisons
 from dstrain.studies.report.files import write_files
 from dstrain.studies.report.page import as_html
-from dstrain.studies.report.results import read_systems
 from dstrain.studies.report.rows import make_rows, warnings_about
+from dstrain.studies.report.systems import read_systems
 from dstrain.tracking.address import jobs_write_to_mlflow
 
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from dstrain.studies.report.results import Run, Score, System
+from dstrain.studies.report.results import Result, Score
+from dstrain.studies.report.systems import System
 
 # For each system, by its number, the score of each of its seeds.
 type Members = dict[int, list[Score]]
@@ -14,6 +15,8 @@ class Comparison:
     def __init__(self, members: Members) -> None:
         self.members, self.first = members, members[min(members)][0]
         self.name = self.first.split.removeprefix("test.")
+        # The system that the others are tested against.
+        self.baseline = 0
 
 
 def find_comparisons(systems: Sequence[System]) -> list[Comparison]:
@@ -37,11 +40,27 @@ def find_comparisons(systems: Sequence[System]) -> list[Comparison]:
         for column in zip_longest(*by_kind.values(), fillvalue={}):
             found.append(Comparison(dict(sorted(pair for each in column for pair in each.items()))))
     found.sort(key=_precedence)
+    _tell_apart(found)
     seen: Counter[str] = Counter()
     for each in found:
         seen[name := each.name] += 1
         each.name += f" ({seen[name]})" * (seen[name] > 1)
     return found
+
+
+def _tell_apart(comparisons: Sequence[Comparison]) -> None:
+    """Name them by corpus and direction. A direction's first system is its baseline."""
+    by_direction = defaultdict(list)
+    for each in comparisons:
+        by_direction[each.first.direction].append(each)
+    for direction, group in by_direction.items():
+        texts = {(each.first.split, each.first.text) for each in group}
+        for each in group:
+            if len(texts) > len(dict(texts)) and each.first.corpus:
+                each.name = f"{each.first.corpus} {each.name}"
+            if len(by_direction) > 1:
+                each.name += f" {direction}"
+                each.baseline = min(min(other.members) for other in group)
 
 
 def _standing(members: Members) -> tuple[int, int, float]:
@@ -54,7 +73,7 @@ def _precedence(comparison: Comparison) -> tuple[object, ...]:
     return split == "dev", split == "devtest", _standing(comparison.members)
 
 
-def dev_sets(runs: Sequence[Run]) -> dict[Run, int]:
+def dev_sets(runs: Sequence[Result]) -> dict[Result, int]:
     """A number for the dev set of each run that has a dev BLEU, from 1 in order of appearance."""
     known: list[set[str]] = []
     numbers = {}

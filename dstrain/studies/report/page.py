@@ -10,8 +10,8 @@ import jinja2
 from dstrain.corpus.lines import read_lines
 from dstrain.studies.report.comparisons import Comparison
 from dstrain.studies.report.plots import Plot
-from dstrain.studies.report.results import System
 from dstrain.studies.report.rows import differing_settings
+from dstrain.studies.report.systems import System
 from dstrain.studies.report.tables import Table
 
 _SAMPLE_SENTENCES, _SAMPLE_SYSTEMS = 8, 12

@@ -10,8 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from dstrain.base.messages import printable
-from dstrain.studies.report.results import System
 from dstrain.studies.report.rows import Row
+from dstrain.studies.report.systems import System
 
 # More curves or bars than this cannot be told apart.
 MOST_SHOWN = 20

@@ -1,21 +1,29 @@
-"""What the run folders of each compared system hold."""
+"""What the folder of a compared run or model holds."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dstrain.base.errors import UserError
-from dstrain.base.files import digest
+from dstrain.base.files import digest, refusing_damage
 from dstrain.config.recipe import flatten
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runs.folder import RunFolder
-from dstrain.runs.records import EvaluationRecord, RunRecord, Spending, Summary, UsageRecord
-from dstrain.studies.control import job_states
-from dstrain.studies.folder import StudyFolder
+from dstrain.runs.records import (
+    EvaluationRecord,
+    Origin,
+    Provenance,
+    RunRecord,
+    Spending,
+    Summary,
+    UsageRecord,
+)
+
+type OpenCorpus = Callable[[str], HeldOut]
+
+_DEV_BLEU_OF = "dev_bleu_"
 
 
 class HeldOut:
@@ -37,13 +45,18 @@ class HeldOut:
 class Score:
     """One split of one evaluation."""
 
-    def __init__(self, run: "Run", folder: Path, evaluation: EvaluationRecord, split: str) -> None:
+    def __init__(
+        self, run: "Result", folder: Path, evaluation: EvaluationRecord, split: str
+    ) -> None:
         self._run, self._folder, self.evaluation, self.split = run, folder, evaluation, split
         self.figures, self.text = evaluation.splits[split], evaluation.test_sets[split]
+        self.direction: str = getattr(self.figures, "direction", None) or run.direction
         # A record that does not say is of whole lines.
         options = {"whole_lines": True} | evaluation.search
         self.search_kind = "iterative" if "iterations" in options else "left to right"
         self.search = " ".join(f"{key}={options[key]}" for key in sorted(options))
+        # What a study calls the corpus.
+        self.corpus = ""
         # The search that this one stands for in a comparison.
         self.asked = self.search
 
@@ -56,32 +69,92 @@ class Score:
         return max(self.figures.also_in_train, *(x.overlaps.get(self.text, 0) for x in corpora))
 
 
-class Run:
-    """`evaluation` names the one to report; by default, all of the present model are."""
+class Result:
+    """A model's scores, and what it cost. Without its run, that is all that is known."""
+
+    direction = ""
+    hardware: str | None = None
+    dev_bleu: float | None = None
+    validations: Sequence[dict[str, Any]] = ()
+
+    def __init__(
+        self,
+        open_corpus: OpenCorpus,
+        usage: Spending | None,
+        ancestors: dict[str, Spending],
+        origins: Sequence[Origin],
+    ) -> None:
+        """`ancestors` has the usage of each run that this one owes something to, by its id."""
+        self.open_corpus, self.usage, self.ancestors = open_corpus, usage, ancestors
+        self.origins, self.scores = list(origins), list[Score]()
+        self.dev_bleus: dict[str, float] = {}
+
+    @staticmethod
+    def of_model(folder: RunFolder, open_corpus: OpenCorpus, names: Container[str]) -> "Result":
+        run, usage, origins = stored_model(folder.path)
+        result = Result(open_corpus, usage.pop(run or "", None), usage, origins)
+        for path, found in folder.read_evaluations():
+            if path.name in names:
+                result.add_scores(path, found)
+        return result
+
+    def add_scores(self, path: Path, evaluation: EvaluationRecord) -> None:
+        self.scores += [Score(self, path, evaluation, split) for split in evaluation.splits]
+
+    @property
+    def inherited(self) -> Spending:
+        return Spending.total(*self.ancestors.values())
+
+    @property
+    def total(self) -> Spending:
+        return Spending.total(self.inherited, self.usage or Spending.total())
+
+    @property
+    def corpora(self) -> list[HeldOut]:
+        return []
+
+    @property
+    def dev_set_names(self) -> set[str]:
+        return set()
+
+    @cached_property
+    def rates(self) -> dict[str, Any]:
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+
+class Run(Result):
+    """`evaluations` names those to report; by default, all of the present model are."""
 
     def __init__(
         self,
         folder: RunFolder,
         record: RunRecord,
-        open_corpus: Callable[[str], HeldOut],
-        evaluation: str | None = None,
-        study: str | None = None,
+        open_corpus: OpenCorpus,
+        evaluations: Sequence[str] = (),
+        dev_name: str | None = None,
     ) -> None:
-        self._folder, self._study = folder, study
-        self.record, self.open_corpus = record, open_corpus
+        self._folder, self.record, self._dev_name = folder, record, dev_name
         self._summary = summary = Summary.read(folder.path)
-        self.usage: Spending | None = summary or UsageRecord.read(folder.path)
-        # By the runs that this one started from.
-        self.inherited = Spending.total(*record.parents.usage.values())
-        self.total = Spending.total(self.inherited, self.usage or Spending.total())
+        usage = summary or UsageRecord.read(folder.path)
+        super().__init__(open_corpus, usage, record.parents.usage, record.parents.origins)
+        self.direction, found = record.data.languages, record.hardware
+        self.hardware = (
+            f"{found.world_size} x {found.device}, {found.threads_per_rank} threads each"
+        )
         self.validations = folder.read_metrics(key="dev_bleu")[0]
-        seen = max((line["dev_bleu"] for line in self.validations), default=None)
-        self.dev_bleu = summary.dev_bleu if summary and summary.dev_bleu is not None else seen
-        self.scores: list[Score] = []
-        for path, found in folder.read_evaluations():
-            is_current = not summary or found.model.step == summary.best_step
-            if path.name == evaluation or (not evaluation and is_current and found.model.is_single):
-                self.scores += [Score(self, path, found, split) for split in found.splits]
+        best = max(self.validations, key=lambda line: line["dev_bleu"], default={})
+        best = summary.as_dict() if summary and summary.dev_bleu is not None else best
+        self.dev_bleu = best.get("dev_bleu")
+        self.dev_bleus = {key: best[key] for key in best if key.startswith(_DEV_BLEU_OF)}
+        for path, each in folder.read_evaluations():
+            is_current = each.model.is_single and (
+                not summary or each.model.step == summary.best_step
+            )
+            if path.name in evaluations or (not evaluations and is_current):
+                self.add_scores(path, each)
 
     @property
     def corpora(self) -> list[HeldOut]:
@@ -90,9 +163,16 @@ class Run:
     @property
     def dev_set_names(self) -> set[str]:
         """Runs that share any have one dev set, though their vocabularies cut it differently."""
-        pieces = self.record.data.fingerprints.get("data dev", "")
-        texts = [corpus.texts.get(pieces) for corpus in self.corpora]
-        return set(filter(None, [pieces, self._study, *texts]))
+        fingerprints = self.record.data.fingerprints
+        pieces = [fingerprints[name] for name in fingerprints if name.startswith("data dev")]
+        texts = {key: text for corpus in self.corpora for key, text in corpus.texts.items()}
+        names: list[Sequence[str | None]] = [
+            pieces,
+            [texts.get(each) for each in pieces],
+            [self._dev_name],
+        ]
+        # A mean over several directions compares only with a mean over the same.
+        return {digest([each, sorted(self.dev_bleus)]) for each in names if each and all(each)}
 
     @cached_property
     def rates(self) -> dict[str, Any]:
@@ -100,61 +180,22 @@ class Run:
             return self._summary.as_dict()
         return next(reversed(self._folder.read_metrics(key="loss")[0]), {})
 
-    @property
-    def hardware(self) -> str:
-        found = self.record.hardware
-        return f"{found.world_size} x {found.device}, {found.threads_per_rank} threads each"
-
     def settings(self) -> dict[str, Any]:
         record = self.record
         described = record.settings.model_dump(mode="json", exclude={"log"})
         described |= {"recipe": record.recipe_name, "engine": record.engine.as_dict()}
         described["init"] = {key: Path(path).name for key, path in record.parents.paths.items()}
-        return flatten(described | {"corpus": Path(record.data.location).name})
+        corpora = (Path(location).name for location in record.data.location.split(" + "))
+        return flatten(described | {"corpus": " + ".join(corpora)})
 
 
-@dataclass
-class System:
-    name: str
-    runs: list[Run]
-    status: str
-    note: str = ""
-    paper_bleu: float | None = None
+def stored_model(path: Path) -> tuple[str | None, dict[str, Spending], list[Origin]]:
+    """The id of its run, the usage of that and of each ancestor, and its public origins."""
+    # These import torch, which a report of plain runs does without.
+    from dstrain.model.stored import CONFIG_NAME, ModelConfig, find_model_folder, read_provenance
+    from dstrain.training.parents import lineage
 
-
-def read_systems(found: Sequence[RunFolder | StudyFolder]) -> list[System]:
-    common = os.path.commonpath([each.path.parent for each in found])
-    systems: list[System] = []
-    language_models: list[System] = []
-    open_corpus = cache(lambda location: HeldOut(Path(location)))
-    for each in found:
-        name = os.path.relpath(each.path, common)
-        if isinstance(each, StudyFolder):
-            systems += _of_study(each, f"{name}: " * (len(found) > 1))
-        elif record := RunRecord.read(each.path):
-            status = each.status().lower().replace("killed", "stopped")
-            system = System(name, [Run(each, record, open_corpus)], status)
-            (systems if record.settings.model.decoder_layers else language_models).append(system)
-    # A language model's hours are in the rows of those that start from it.
-    return systems or language_models
-
-
-def _of_study(folder: StudyFolder, prefix: str) -> list[System]:
-    record = folder.read()
-    states, systems = job_states(folder, record), []
-    # The study may have been moved since its runs noted where their data is.
-    open_corpus = cache(lambda location: HeldOut(folder.path / "data" / Path(location).name))
-    first_searches: dict[str, str] = {}
-    for compared in record.systems:
-        runs = []
-        for job, evaluation in compared.jobs:
-            run_folder = folder.run(record.jobs[job])
-            if started := RunRecord.read(run_folder.path):
-                runs.append(Run(run_folder, started, open_corpus, evaluation, str(folder.path)))
-        for score in (score for run in runs for score in run.scores):
-            # Where its systems differ in search, that is what the study compares.
-            score.asked = first_searches.setdefault(score.search_kind, score.search)
-        ours = (states[job] for pair in compared.jobs for job in pair)
-        status, note = next((state for state in ours if state[0] != "done"), ("finished", ""))
-        systems.append(System(prefix + compared.name, runs, status, note, compared.paper_bleu))
-    return systems
+    folder = find_model_folder(path)
+    with refusing_damage(folder / CONFIG_NAME):
+        config = ModelConfig.model_validate_json((folder / CONFIG_NAME).read_bytes())
+    return (read_provenance(folder) or Provenance()).run, lineage(folder), config.origins

@@ -1,7 +1,7 @@
 """The report's figures: a row for each system, and what makes rows hard to compare."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from dstrain.evaluation import bootstrap
 from dstrain.studies.report.comparisons import Comparison, dev_sets
-from dstrain.studies.report.results import Run, System
+from dstrain.studies.report.results import Result
+from dstrain.studies.report.systems import System
 
 type Row = dict[str, Any]
 _FIGURES = ("bleu", "bleu_low", "bleu_high", "bleu_std", "p_value", "chrf", "ribes")
 _AVERAGED = ("bleu", "chrf", "ribes")
+_ORIGIN_COLUMNS = {"origin": "name", "origin_revision": "revision", "origin_licence": "licence"}
 _SCORE_KEYS = (*_FIGURES, "also_in_train", "search", "signature")
 
 
@@ -27,9 +29,10 @@ def make_rows(
     best = (max((line["dev_bleu"] for line in run.validations), default=0) for run in firsts)
     target = target or min(best, default=0) or None
     columns = {each.name: _scores(each) for each in comparisons}
+    directions = dict.fromkeys(key for x in systems for run in x.runs for key in run.dev_bleus)
     rows = []
     for number, system in enumerate(systems):
-        row = _row(system, target, dev_set)
+        row = _row(system, target, dev_set, directions)
         if comparisons and (scores := columns[comparisons[0].name].get(number)):
             row |= scores | {"split": comparisons[0].name}
         elif not comparisons and row["dev_set"] == 1:
@@ -53,9 +56,10 @@ def _scores(comparison: Comparison) -> dict[int, Row]:
     for (number, seeds), bleus in zip(members.items(), resampled, strict=True):
         row: Row = {key: fmean(getattr(x.figures, key) for x in seeds) for key in _AVERAGED}
         row["bleu_low"], row["bleu_high"] = bootstrap.interval(bleus)
+        is_tested = min(members) == comparison.baseline != number
         rows[number] = row | {
             "bleu_std": _spread([score.figures.bleu for score in seeds]),
-            "p_value": bootstrap.p_value(bleus, resampled[0]) if number and 0 in members else None,
+            "p_value": bootstrap.p_value(bleus, resampled[0]) if is_tested else None,
             "also_in_train": max(score.also_in_train for score in seeds),
             "search": "; ".join(dict.fromkeys(score.search for score in seeds)),
             "signature": signature,
@@ -63,14 +67,21 @@ def _scores(comparison: Comparison) -> dict[int, Row]:
     return rows
 
 
-def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
+def _row(
+    system: System, target: float | None, dev_set: dict[Result, int], directions: Iterable[str]
+) -> Row:
     # A seed that has not got to its scores would only blur the means of those that have.
     runs = [run for run in system.runs if run.scores] or system.runs
 
-    def mean(figure: Callable[[Run], float | None]) -> float | None:
+    def mean(figure: Callable[..., float | None]) -> float | None:
         values = [value for run in runs if (value := figure(run)) is not None]
         return fmean(values) if values and len(values) == len(runs) else None
 
+    origins = runs[0].origins if runs else []
+    public = {
+        column: "; ".join(getattr(each, key) or "not stated" for each in origins) or None
+        for column, key in _ORIGIN_COLUMNS.items()
+    }
     return {
         "system": system.name,
         "status": system.status,
@@ -95,10 +106,12 @@ def _row(system: System, target: float | None, dev_set: dict[Run, int]) -> Row:
         "dev_set": dev_set.get(runs[0]) if runs else None,
         "also_in_train": None,
         "search": None,
+        **public,
+        **{key: mean(lambda run, key=key: run.dev_bleus.get(key)) for key in directions},
     }
 
 
-def _hours_to(run: Run, target: float | None) -> float | None:
+def _hours_to(run: Result, target: float | None) -> float | None:
     reached = (line["hours"] for line in run.validations if target and line["dev_bleu"] >= target)
     return next((hours + run.inherited.hours for hours in reached), None)
 
@@ -106,13 +119,14 @@ def _hours_to(run: Run, target: float | None) -> float | None:
 def warnings_about(systems: Sequence[System], comparisons: Sequence[Comparison]) -> list[str]:
     warnings, groups = [], defaultdict(list)
     scored = {number for each in comparisons for number in each.members}
-    if apart := [systems[x].name for x in sorted(scored) if x not in comparisons[0].members]:
+    mains = {each.first.direction: each.members for each in reversed(comparisons)}
+    if apart := [systems[x].name for x in sorted(scored.difference(*mains.values()))]:
         warnings.append(
             f"Scored only on other test sets, or with another search or scoring: {some(apart)}. "
             "Evaluate all runs alike to compare them."
         )
     for system in systems:
-        for hardware in dict.fromkeys(run.hardware for run in system.runs):
+        for hardware in dict.fromkeys(run.hardware for run in system.runs if run.hardware):
             groups[hardware].append(system.name)
     if len(groups) > 1:
         listing = "; ".join(f"{value} ({some(names)})" for value, names in groups.items())
@@ -131,7 +145,7 @@ def some(names: list[str]) -> str:
 
 def differing_settings(systems: Sequence[System]) -> tuple[list[str], dict[str, list[Any]]]:
     """The keys that differ between systems, and each system's values."""
-    settings = {system.name: system.runs[0].settings() for system in systems if system.runs}
+    settings = {x.name: found for x in systems if x.runs and (found := x.runs[0].settings())}
     every = dict.fromkeys(key for each in settings.values() for key in each)
     keys = [key for key in every if len({repr(each.get(key)) for each in settings.values()}) > 1]
     return keys, {name: [each.get(key) for key in keys] for name, each in settings.items()}

@@ -33,6 +33,9 @@ _COLUMNS = {
     "hours_to_target": ("h to target", "{hours_to_target:.3f}"),
     "paper_bleu": ("Paper", "{paper_bleu:.2f}"),
 }
+_ORIGIN = (
+    "{system} descends from {origin} (revision: {origin_revision}; licence: {origin_licence})."
+)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 _LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
@@ -110,13 +113,17 @@ def _caption(rows: Sequence[Row], shown: Sequence[Comparison]) -> list[str]:
             f"{first.figures.signature}"
         )
     if any(row["dev_bleu"] is not None for row in rows):
-        lines.append(f"{'Dev BLEU' if shown else 'BLEU, dev BLEU'}: the best validation.")
+        mean = ", as a mean over a model's directions" * any("dev_bleu_" in key for key in rows[0])
+        lines.append(f"{'Dev BLEU' if shown else 'BLEU, dev BLEU'}: the best validation{mean}.")
     if len({row["dev_set"] for row in rows} - {None}) > 1:
         lines.append("Dev sets may differ. Hours to target and the curves are for dev set 1 only.")
     if any(row[key] is not None for row in rows for key in row if key.endswith("p_value")):
-        lines.append(f"p: paired bootstrap over sentences, against {rows[0]['system']}.")
+        has_one = not any(each.baseline for each in shown)
+        against = rows[0]["system"] if has_one else "the first system of each direction"
+        lines.append(f"p: paired bootstrap over sentences, against {against}.")
     if target := rows[0]["target_bleu"]:
         lines.append(f"Target: the first validation with a dev BLEU of {target:.2f} or more.")
+    lines += [_ORIGIN.format(**row) for row in rows if row["origin"]]
     lines += [f"{row['system']}: {row['status']}. {row['note']}" for row in rows if row["note"]]
     return list(map(printable, lines))
 
