@@ -1,38 +1,32 @@
 """Text in, translations out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 
 from dstrain.base.directions import Directions
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
 from dstrain.base.languages import Direction
 from dstrain.data.sentences import Sentences
+from dstrain.decoding.batching import search_in_batches
 from dstrain.decoding.beam import BeamSearch
+from dstrain.decoding.candidates import Candidate, Rescorer, as_candidates, by_score, joined, ranked
 from dstrain.decoding.forced import score_targets
 from dstrain.decoding.mask_predict import MaskPredictSearch
 from dstrain.decoding.options import SearchOptions
-from dstrain.decoding.search import Hypothesis, Search
-from dstrain.decoding.splitting import as_prepared, best_joins, split_line
+from dstrain.decoding.search import Search
+from dstrain.decoding.splitting import as_prepared, split_line
 from dstrain.decoding.workspace import Workspace
 from dstrain.model.stored import StoredModel, refuse_differences
 from dstrain.runtime.devices import choose_device, choose_dtype
 
 SEARCHES: dict[str, type[Search]] = {"beam": BeamSearch, "mask-predict": MaskPredictSearch}
-# Hypotheses decoded together, and the source tokens that they may cover.
-_BATCH_HYPOTHESES = {"cpu": 320, "cuda": 2560}
-_BATCH_TOKENS_PER_HYPOTHESIS = 48
-
-
-class Candidate(NamedTuple):
-    text: str
-    score: float
 
 
 class Translator:
@@ -56,7 +50,7 @@ class Translator:
         ]
         self.directions = Directions(self._config.languages, self._config.directions)
         self._asked: tuple[str | None, str | None] = None, None
-        self.vocabularies = models[0].vocabularies
+        self.vocabularies, self._reader = models[0].vocabularies, models[0].reader
         self.device = self._models[0].tokens.weight.device
         self._workspace = Workspace(self.device)
         self.search = SEARCHES[self._config.search]
@@ -156,8 +150,8 @@ class Translator:
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
         penalty = SearchOptions(length_penalty=length_penalty).length_penalty
         direction = self.toward(src, tgt).direction
-        left = self.vocabularies[direction.source].encode(list(map(as_prepared, sources)))
-        right = self.vocabularies[direction.target].encode(list(map(as_prepared, targets)))
+        left = self._reader(direction.source).encode(list(map(as_prepared, sources)))
+        right = self._reader(direction.target).encode(list(map(as_prepared, targets)))
         fits = np.flatnonzero(
             (left.lengths <= self._max_source_pieces) & (right.lengths <= self._max_target_pieces)
         )
@@ -171,10 +165,11 @@ class Translator:
         self.search.check("trace")
         search, chosen, lines = self._search(None, None), self.search.options(**options), []
         for part in self._parts(sentence, search.direction, chosen):
-            source = self.vocabularies[search.direction.source].encode([part])
-            found, traces = search.traced(source, self._limits(source), chosen)
-            (scored,) = self._as_text(search, [part], [found], chosen, True)
-            best = scored.index(max(scored, key=_by_score))
+            source = self._reader(search.direction.source).encode([part])
+            found, traces = search.traced(source, self._limits(source).tolist(), chosen)
+            rescore = self._rescorer(search.direction, chosen)
+            (scored,) = as_candidates(search, [part], [found], rescore, True)
+            best = scored.index(max(scored, key=by_score))
             lines += [f"{number:>2} {line}" for number, line in enumerate(traces[best], 1)]
             if [scored[best].text] != search.texts([found[best].tokens]):
                 lines.append(f"Chosen: {scored[best].text}")
@@ -183,7 +178,7 @@ class Translator:
     def _search(self, src: str | None, tgt: str | None) -> Search:
         direction = self.toward(src, tgt).direction
         self._check_reranker(direction)
-        tokenizer = self.vocabularies[direction.target]
+        tokenizer = self._reader(direction.target)
         return self.search(self._models, direction, tokenizer, self._workspace)
 
     def _check_reranker(self, direction: Direction) -> None:
@@ -196,87 +191,22 @@ class Translator:
     ) -> list[list[Candidate]]:
         lines = [self._parts(sentence, search.direction, options) for sentence in sentences]
         texts = [part for parts in lines for part in parts]
-        sources = self.vocabularies[search.direction.source].encode(texts)
-        usual = self._workspace.size(max(1, _BATCH_HYPOTHESES[self.device.type] // options.width))
-        found: dict[int, list[Hypothesis]] = {}
-        # The longest come off the end first, so that the workspace seldom has to grow.
-        batches = list(_similar_lengths(sources.lengths, options.batch_size or usual))[::-1]
-        while batches:
-            batch = batches.pop()
-            try:
-                taken = sources.take(batch)
-                found |= zip(
-                    batch.tolist(), search(taken, self._limits(taken), options), strict=True
-                )
-            except torch.OutOfMemoryError:
-                self._workspace.release()
-                if len(batch) == 1:
-                    raise UserError(
-                        "One sentence does not fit in GPU memory. Use --device cpu."
-                    ) from None
-                batches += np.array_split(batch, 2)
-        in_order = [found[index] or [Hypothesis(0.0, [])] for index in range(len(texts))]
-        ranked = map(_ranked, self._as_text(search, texts, in_order, options, needs_scores))
-        target = search.direction.target
-        return [_joined(list(islice(ranked, len(parts))), target) for parts in lines]
+        sources = self._reader(search.direction.source).encode(texts)
+        found = search_in_batches(search, sources, self._limits(sources), options)
+        rescore = self._rescorer(search.direction, options)
+        by_part = map(ranked, as_candidates(search, texts, found, rescore, needs_scores))
+        return [joined(list(islice(by_part, len(each))), search.direction.target) for each in lines]
 
-    def _limits(self, sources: Sentences) -> list[int]:
+    def _limits(self, sources: Sentences) -> np.ndarray:
         growth = 1.5 * max(1.0, self._config.length_ratio)
-        return (
-            np.minimum(growth * sources.lengths + 10, self._max_target_pieces).astype(int).tolist()
-        )
+        return np.minimum(growth * sources.lengths + 10, self._max_target_pieces).astype(int)
 
-    def _as_text(
-        self,
-        search: Search,
-        sources: list[str],
-        found: list[list[Hypothesis]],
-        options: SearchOptions,
-        needs_scores: bool,
-    ) -> list[list[Candidate]]:
-        owners = [sources[index] for index, hypotheses in enumerate(found) for _ in hypotheses]
-        flat = [each for hypotheses in found for each in hypotheses]
-        texts = search.texts([each.tokens for each in flat])
-        candidates = [Candidate(text, each.score) for text, each in zip(texts, flat, strict=True)]
-        if reranker := self._reranker or (self if self._scorers else None):
-            offers = search.to_rescore(flat, texts, needs_scores)
-            pairs = [owners[at] for at, _ in offers], [text for _, text in offers]
-            src, tgt = search.direction
-            scores = reranker.score(*pairs, options.length_penalty, src=src, tgt=tgt)
-            best = np.full(len(flat), -np.inf)
-            for (at, text), score in zip(offers, scores, strict=True):
-                if score > best[at]:
-                    best[at], candidates[at] = score, Candidate(text, score)
-        remaining = iter(candidates)
-        return [list(islice(remaining, len(hypotheses))) for hypotheses in found]
+    def _rescorer(self, direction: Direction, options: SearchOptions) -> Rescorer | None:
+        if not self._reranker and not self._scorers:
+            return None
+        scorer = (self._reranker or self).toward(*direction)
+        return partial(scorer.score, length_penalty=options.length_penalty)
 
     def _parts(self, line: str, direction: Direction, options: SearchOptions) -> list[str]:
-        limit = self.vocabularies[direction.source], self._max_source_tokens
+        limit = self._reader(direction.source), self._max_source_tokens
         return split_line(line, direction.source, *limit, options.whole_lines)
-
-
-def _joined(parts: list[list[Candidate]], language: str) -> list[Candidate]:
-    if len(parts) < 2:
-        return parts[0] if parts else [Candidate("", 0.0)]
-    return _ranked([Candidate(*line) for line in best_joins(parts, language)])
-
-
-def _by_score(candidate: Candidate) -> float:
-    return candidate.score
-
-
-def _ranked(candidates: list[Candidate]) -> list[Candidate]:
-    distinct: dict[str, Candidate] = {}
-    for candidate in sorted(candidates, key=_by_score, reverse=True):
-        distinct.setdefault(candidate.text, candidate)
-    return list(distinct.values())
-
-
-def _similar_lengths(lengths: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
-    order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        count = min(
-            batch_size, max(1, batch_size * _BATCH_TOKENS_PER_HYPOTHESIS // lengths[order[0]])
-        )
-        yield order[:count]
-        order = order[count:]

@@ -224,7 +224,7 @@ def test_corpora_that_do_not_fit_are_refused(joint, corpora, data, tmp_path, cap
 def test_a_model_of_any_pair_finds_its_spelling_of_a_language():
     directions = Directions(["zho_Hans", "zho_Hant", "jpn_Jpan"], None)
     assert directions.choose("zh-TW", "ja") == ("zho_Hant", "jpn_Jpan")
-    with pytest.raises(UserError, match="give --tgt. It translates between any two of zho_Hans"):
+    with pytest.raises(UserError, match=r"give --tgt\. It translates between any two of zho_Hans"):
         directions.choose("zh", None)
 
 
