@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from ctranslate2.specs import common_spec, transformer_spec
-from torch import Tensor, nn
+from torch import nn
 
-from dstrain.model.layers import sinusoids
+from dstrain.base.languages import Direction
+from dstrain.interop.tables import input_table, or_zeros, position_table
 from dstrain.model.stored import StoredModel
 from dstrain.model.transformer import Stack
 
@@ -17,7 +18,9 @@ _NEVER = -1e4
 
 
 @torch.no_grad()
-def write_ctranslate2(stored: StoredModel, folder: Path, quantization: str) -> None:
+def write_ctranslate2(
+    stored: StoredModel, direction: Direction, folder: Path, quantization: str
+) -> None:
     model, settings = stored.transformer, stored.config.model
     options = {
         "num_heads": settings.heads,
@@ -31,18 +34,17 @@ def write_ctranslate2(stored: StoredModel, folder: Path, quantization: str) -> N
     }
     encoder = transformer_spec.TransformerEncoderSpec(settings.encoder_layers, **options)
     decoder = transformer_spec.TransformerDecoderSpec(settings.decoder_layers, **options)
-    source, target = map(model.language_id, model.direction)
-    encoder.embeddings[0].weight = _table(model.tokens, model.encoder, source)
-    decoder.embeddings.weight = _table(model.output_tokens, model.decoder, target)
+    encoder.embeddings[0].weight = input_table(model, "encoder", direction.source)
+    decoder.embeddings.weight = input_table(model, "decoder", direction.target)
     _fill_stack(encoder, model.encoder)
     _fill_stack(decoder, model.decoder)
     decoder.projection.weight = model.output_tokens.weight.detach()
-    decoder.projection.bias = _or_zeros(model.output_bias, model.output_tokens.num_embeddings)
+    decoder.projection.bias = or_zeros(model.output_bias, model.output_tokens.num_embeddings)
     decoder.projection.bias[model.special.never_output] = _NEVER
 
     spec = transformer_spec.TransformerSpec(encoder, decoder)
-    for side, language in model.direction._asdict().items():
-        vocabulary = stored.vocabularies[language]
+    for side, language in direction._asdict().items():
+        vocabulary = stored.reader(language)
         pieces = vocabulary.pieces(range(len(vocabulary)))
         getattr(spec, f"register_{side}_vocabulary")(pieces)
         (folder / f"{side}.spm").write_bytes(vocabulary.model)
@@ -50,30 +52,20 @@ def write_ctranslate2(stored: StoredModel, folder: Path, quantization: str) -> N
     config.unk_token = pieces[model.special.unknown]
     config.bos_token = config.decoder_start_token = pieces[model.special.start]
     config.eos_token = pieces[model.special.end]
-    config.add_source_bos, config.add_source_eos = settings.source_start_token, True
+    # A language token takes the start's place, and the caller gives it.
+    config.add_source_bos = settings.source_start_token and not model.language_tokens
+    config.add_source_eos = True
     config.layer_norm_epsilon = settings.norm_eps
     spec.validate()
     spec.optimize(quantization)
     spec.save(str(folder))
 
 
-def _table(tokens: nn.Embedding, stack: Stack, language: int) -> Tensor:
-    """CTranslate2 has no language embeddings, so each token takes in its side's."""
-    settings = stack.settings
-    if not settings.language_embeddings:
-        return tokens.weight.detach()
-    scale = settings.width**0.5 if settings.scale_embeddings else 1
-    return tokens.weight + stack.languages.weight[language] / scale
-
-
 def _fill_stack(spec: Any, stack: Stack) -> None:
     settings = stack.settings
     spec.scale_embeddings = settings.scale_embeddings
-    if settings.positions == "learned":
-        spec.position_encodings.encodings = stack.positions.weight.detach()
-    elif settings.positions != "rotary":
-        positions = torch.arange(settings.max_positions)
-        spec.position_encodings.encodings = sinusoids(positions, settings)
+    if settings.positions != "rotary":
+        spec.position_encodings.encodings = position_table(stack)
     _set_norm(spec, "layernorm_embedding", stack.embedding_norm)
     _set_norm(spec, "layer_norm", stack.final_norm)
     layers: Any = stack.layers
@@ -110,9 +102,5 @@ def _set_norm(owner: Any, name: str, norm: nn.Module) -> None:
     if isinstance(norm, nn.LayerNorm):
         spec = common_spec.LayerNormSpec()
         # Without a beta, CTranslate2 would take it for an RMSNorm.
-        spec.gamma, spec.beta = norm.weight.detach(), _or_zeros(norm.bias, len(norm.weight))
+        spec.gamma, spec.beta = norm.weight.detach(), or_zeros(norm.bias, len(norm.weight))
         setattr(owner, name, spec)
-
-
-def _or_zeros(bias: Tensor | None, size: int) -> Tensor:
-    return torch.zeros(size) if bias is None else bias.clone()

@@ -1,6 +1,5 @@
 """The families of public models that dstrain imports: their settings, languages and pieces."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,17 +11,19 @@ from dstrain.config.model import ModelSettings
 from dstrain.data.pieces import Kind, Piece, SpecialPieces
 from dstrain.interop import layouts
 from dstrain.interop.foreign_vocabularies import (
+    FAST_TOKENIZER,
     ID_MAP,
+    MARIAN_TAG,
+    NLLB_TAG,
     SPM,
+    TARGET_ID_MAP,
+    TOKENIZER_CONFIG,
     ForeignVocabulary,
     fairseq_vocabulary,
     mapped_vocabulary,
 )
 from dstrain.interop.hub import CONFIG, Repository, require_extra
 from dstrain.interop.languages import by_own_code, known_languages, own_code
-
-TOKENIZER_CONFIG = "tokenizer_config.json"
-MARIAN_TAG, NLLB_TAG = re.compile(">>(.+)<<"), re.compile("[a-z]{3}_[A-Z][a-z]{3}")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def _settings(repository: Repository, shape: layouts.Names, **fixed: Any) -> Mod
             raise UserError(f"{CONFIG} of {repository.name} lacks {missing[0]}.")
         values[ours] = config[keys[0]]
         if any(config[key] != values[ours] for key in keys):
-            raise UserError(f"{repository.name} differs in {' and '.join(keys)}; dstrain cannot.")
+            raise UserError(
+                f"{repository.name} differs in {' and '.join(keys)}. dstrain needs them equal."
+            )
     if values["activation"] == "swish":
         values["activation"] = "silu"
     try:
@@ -117,7 +120,7 @@ def _encoder(repository: Repository, src: str | None, tgt: str | None) -> Public
 
 def _marian(repository: Repository, src: str | None, tgt: str | None) -> PublicModel:
     stated = repository.json(TOKENIZER_CONFIG, is_optional=True)
-    target_map = "target_vocab.json" if stated.get("separate_vocabs") else ID_MAP
+    target_map = TARGET_ID_MAP if stated.get("separate_vocabs") else ID_MAP
     source = mapped_vocabulary(repository, "source.spm", ID_MAP, SpecialPieces())
     target = mapped_vocabulary(repository, "target.spm", target_map, SpecialPieces())
     # OPUS-MT starts decoding from the padding id, and our own exports from the end id.
@@ -185,7 +188,7 @@ def _m2m(repository: Repository, src: str | None, tgt: str | None) -> PublicMode
     settings = _settings(repository, layouts.BART_SHAPE, positions="fairseq", init="xavier")
     special, stated = SpecialPieces(start="</s>"), repository.json(TOKENIZER_CONFIG)
     if "nllb" in str(stated.get("tokenizer_class")).lower():
-        repository.path("tokenizer.json")
+        repository.path(FAST_TOKENIZER)
         vocabulary = fairseq_vocabulary(repository, special)
         tags = by_own_code(filter(NLLB_TAG.fullmatch, vocabulary.rows))
     else:

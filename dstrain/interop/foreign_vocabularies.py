@@ -11,6 +11,10 @@ from dstrain.data.sentencepiece import SPACE_MARK
 from dstrain.interop.hub import Repository
 
 FAST_TOKENIZER, SPM, ID_MAP = "tokenizer.json", "sentencepiece.bpe.model", "vocab.json"
+TOKENIZER_CONFIG, TARGET_ID_MAP = "tokenizer_config.json", "target_vocab.json"
+# The pieces that stand for languages.
+MARIAN_TAG, M2M_TAG = re.compile(">>(.+)<<"), re.compile("__[a-z]{2,3}__")
+NLLB_TAG = re.compile("[a-z]{3}_[A-Z][a-z]{3}")
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
@@ -95,7 +99,7 @@ def _from_fast_tokenizer(repository: Repository, special: SpecialPieces) -> Fore
     steps = _steps(content["normalizer"], "normalizers")
     rules = base64.b64decode(steps.get("Precompiled", {}).get("precompiled_charsmap") or "")
     marker = _steps(content["pre_tokenizer"], "pretokenizers").get("Metaspace")
-    adds_space = marker.get("prepend_scheme") != "never" if marker else "Prepend" in steps
+    adds_space = marker is not None and marker.get("prepend_scheme") != "never"
     normaliser = Normaliser(rules, drops_extra_spaces=bool(rules))
     table = PieceTable(list(pieces.values()), algorithm.lower(), special, normaliser, adds_space)
     return _in_row_order(table, rows, special)

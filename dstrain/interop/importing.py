@@ -122,6 +122,11 @@ class _Weights:
             raise UserError(
                 f"{self._name} has an output table of its own, and dstrain's is the token table."
             )
+        for stack in self._layout.prefixes:
+            depth = getattr(public.settings, f"{stack}_layers")
+            beyond = self._layout.name(f"{stack}.layers.{depth}.feed_forward.input.weight")
+            if self._find(beyond) is not None:
+                raise UserError(f"{self._name} has more layers than its config.json says.")
         self._lacks_head = (
             public.settings.lm_head
             and self._find(self._layout.name("lm_head.dense.weight")) is None

@@ -11,7 +11,9 @@ def own_code(name: str) -> str:
     if re.fullmatch("[a-z]{2}", name):
         return name
     language = find_language(name)
-    is_usual = language.script in (find_language(language.code).script, None)
+    usual = find_language(language.code).script or language.script
+    # NLLB calls Korean's script Hangul, which is only the greater part of it.
+    is_usual = language.script in (usual, "Hang", None)
     return language.code if is_usual else f"{language.code}-{language.script}"
 
 

@@ -50,7 +50,7 @@ _BERT = StackNames(
         "token_types": "embeddings.token_type_embeddings",
         "embedding_norm": "embeddings.LayerNorm",
     },
-    "encoder.layer",
+    "encoder.layer.{}.",
     _bert_attention("self_attention", "attention")
     | _bert_attention("cross_attention", "crossattention")
     | _feed_forward("intermediate.dense", "output.dense", "output.LayerNorm"),
@@ -62,10 +62,26 @@ _BART = StackNames(
         "embedding_norm": "layernorm_embedding",
         "final_norm": "layer_norm",
     },
-    "layers",
+    "layers.{}.",
     _bart_attention("self_attention", "self_attn")
     | _bart_attention("cross_attention", "encoder_attn")
     | _feed_forward("fc1", "fc2", "final_layer_norm"),
+)
+_XLM = StackNames(
+    {
+        "tokens": "embeddings",
+        "positions": "position_embeddings",
+        "embedding_norm": "layer_norm_emb",
+    },
+    "",
+    _attention(
+        "self_attention",
+        "attentions.{}",
+        ("q_lin", "k_lin", "v_lin"),
+        "attentions.{}.out_lin",
+        "layer_norm1.{}",
+    )
+    | _feed_forward("ffns.{}.lin1", "ffns.{}.lin2", "layer_norm2.{}"),
 )
 
 
@@ -86,8 +102,8 @@ class Layout(NamedTuple):
         stack, _, module = module.partition(".")
         prefix = self.prefixes[stack]
         if layer := re.fullmatch(r"layers\.(\d+)\.(.+)", module):
-            prefix += f"{self.stack.layers}.{layer[1]}."
-            return [f"{prefix}{part}.{leaf}" for part in self.stack.in_layer[layer[2]]]
+            parts = (self.stack.layers + part for part in self.stack.in_layer[layer[2]])
+            return [f"{prefix}{part.format(layer[1])}.{leaf}" for part in parts]
         return [f"{prefix}{self.stack.outer[module]}.{leaf}"]
 
     def name(self, ours: str) -> str:
@@ -114,6 +130,16 @@ BERT = Layout(
         "output_table": "cls.predictions.decoder.weight",
         "output_bias": "cls.predictions.bias",
     },
+)
+BERT_PAIR = Layout(
+    _BERT,
+    {"encoder": "encoder.", "decoder": "decoder.bert."},
+    {"output_table": "decoder.lm_head.decoder.weight", "output_bias": "decoder.lm_head.bias"},
+)
+XLM = Layout(
+    _XLM,
+    {"encoder": "transformer."},
+    {"output_table": "pred_layer.proj.weight", "output_bias": "pred_layer.proj.bias"},
 )
 # Marian, M2M-100, Pegasus, mBART and Blenderbot have BART's names.
 BART = Layout(
@@ -146,5 +172,13 @@ BART_SHAPE: Names = {
     "activation": ("activation_function",),
     "max_positions": ("max_position_embeddings",),
     "scale_embeddings": ("scale_embedding",),
+    "dropout": ("dropout",),
+}
+XLM_SHAPE: Names = {
+    "width": ("emb_dim",),
+    "heads": ("n_heads",),
+    "encoder_layers": ("n_layers",),
+    "norm_eps": ("layer_norm_eps",),
+    "max_positions": ("max_position_embeddings",),
     "dropout": ("dropout",),
 }

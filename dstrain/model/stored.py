@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from dstrain.base.errors import UserError
-from dstrain.base.files import checksum, read_versioned, refusing_damage, staged, write_json
+from dstrain.base.files import checksum, digest, read_versioned, refusing_damage, staged, write_json
 from dstrain.base.languages import Direction
 from dstrain.config.model import ModelSettings
 from dstrain.config.objectives import BUILT_IN
@@ -154,7 +154,11 @@ def refuse_differences(
         return {
             "objective": config.objective,
             "languages": "-".join(config.languages),
-            "vocabulary": "+".join(entry.fingerprint for entry in config.vocabularies.values()),
+            "directions": " ".join(sorted(map(str, config.directions or []))) or "any",
+            "language tokens": digest(config.language_tokens, 4),
+            "vocabulary": "+".join(
+                dict.fromkeys(entry.fingerprint for entry in config.vocabularies.values())
+            ),
         } | {f"model.{key}": value for key, value in shape.items() if of_shape}
 
     if not configs:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dstrain.base.languages import Direction
 from dstrain.config.model import ModelSettings
 from dstrain.data.tokenizer import SpecialIds
 from dstrain.model.attention import Attend, RangeAttention
@@ -120,11 +119,6 @@ class Transformer(nn.Module):
     def output_tokens(self) -> nn.Embedding:
         """The table that embeds the last stack's input and, transposed, gives its logits."""
         return self.tokens if self.decoder_tokens is None else self.decoder_tokens
-
-    @property
-    def direction(self) -> Direction:
-        """What a translation model was trained for."""
-        return Direction(*self.languages)
 
     def language_id(self, language: str) -> int:
         return self.languages.index(language)

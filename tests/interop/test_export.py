@@ -4,11 +4,14 @@ import ctranslate2
 import pytest
 import sentencepiece
 import torch
-from support import MASK, PAD, UNKNOWN, randomised, read_pairs, refusal, run_cli, tiny_task
+from public_models import store_random_model
+from support import MASK, PAD, UNKNOWN, read_pairs, refusal, run_cli
 
 import dstrain
+from dstrain.base.languages import Direction
+from dstrain.decoding.beam import beam_search
 from dstrain.evaluation.scores import corpus_bleu
-from dstrain.runs.records import Provenance
+from dstrain.model.stored import StoredModel
 
 VARIANTS = [
     ("translate-tiny", {}),
@@ -34,13 +37,6 @@ def translate(folder, sentences):
     return [target.decode(result.hypotheses[0]) for result in results]
 
 
-def store_random_model(data, folder, recipe, overrides=None):
-    task = tiny_task(data, overrides, recipe)
-    objective = randomised(task.new_objective())
-    task.stored(objective).save(folder, Provenance())
-    return folder
-
-
 @pytest.mark.parametrize(("recipe", "overrides"), VARIANTS)
 def test_every_architecture_gives_our_probabilities(data, text, tmp_path, recipe, overrides):
     shape = {"model.encoder_layers": 2, "model.decoder_layers": 2}
@@ -58,6 +54,23 @@ def test_every_architecture_gives_our_probabilities(data, text, tmp_path, recipe
     assert [sum(each.log_probs) for each in theirs] == pytest.approx(
         ours.score(sources, targets, length_penalty=0), rel=1e-5
     )
+
+
+def test_each_direction_of_a_multilingual_model_exports(data, text, tmp_path):
+    both = {"model.language_embeddings": True, "data.both_directions": True}
+    model = store_random_model(data, tmp_path / "model", "translate-tiny", both)
+    pairs = read_pairs(text / "test")[:3]
+    for src, lines in zip(("zh", "ja"), zip(*pairs, strict=True), strict=True):
+        translator, source, target = load(dstrain.export(model, out=tmp_path / src, src=src))
+        pieces = source.encode(list(lines), out_type=str)
+        results = translator.translate_batch(pieces, beam_size=1, max_decoding_length=8)
+        stored = StoredModel.load(model)
+        direction = Direction(src, "ja" if src == "zh" else "zh")
+        sources = stored.vocabularies[src].encode(lines)
+        ours = beam_search([stored.transformer], sources, [8] * 3, 1, direction=direction)
+        assert [target.piece_to_id(each.hypotheses[0]) for each in results] == [
+            best.tokens for best, *_ in ours
+        ]
 
 
 def test_greedy_output_equals_ours_and_int8_stays_close(trained, text, tmp_path):
