@@ -10,7 +10,7 @@ from dstrain.base.languages import Direction
 from dstrain.config.recipe import as_yaml
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
-from dstrain.data.symbols import checked_symbols
+from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols
 from dstrain.studies.data_jobs import DataJobs, Vocabulary
 from dstrain.studies.folder import Job
 from dstrain.studies.imports import Import
@@ -112,11 +112,13 @@ class ModelJobs:
             root = stages.original(key)
             source, target = self._data.corpus(root).languages
             found.append(Direction(source, target))
-            if key == root:
-                is_tagged = bool(self._data.options(key).tag)
-            else:
-                is_tagged = stages[key].split == f"mono.{target}" and stages[key].tag != ""
-            if recipe.data.both_directions and not is_tagged:
+            tag = self._data.options(root).tag
+            if key != root:
+                usual = {"train": tag, f"mono.{target}": BACK_TRANSLATION_TAG}.get(
+                    stages[key].split
+                )
+                tag = usual if stages[key].tag is None else stages[key].tag
+            if recipe.data.both_directions and not tag:
                 found.append(Direction(target, source))
         return list(dict.fromkeys(found))
 

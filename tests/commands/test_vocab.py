@@ -42,6 +42,12 @@ def test_corpora_share_it_and_its_symbols_are_whole(text, shared, tmp_path):
     assert vocabulary.decode(vocabulary.encode(lines).to_lists()) == lines
 
 
+def test_another_spelling_of_a_language_is_covered(text, tmp_path):
+    out = dstrain.vocab({"zho_Hans": text / "dev.zh", "jpn": text / "dev.ja"}, out=tmp_path / "v")
+    entries = prepare(text, tmp_path / "data", vocab=out).vocabularies.values()
+    assert {x.fingerprint for x in entries} == {PreparedCorpus(out).vocabulary("jpn").fingerprint}
+
+
 def test_a_users_own_pieces_keep_their_ids_and_text_survives(text, tmp_path):
     sentencepiece.SentencePieceTrainer.train(
         input=text / "train.en", model_prefix=tmp_path / "own", vocab_size=60, minloglevel=2

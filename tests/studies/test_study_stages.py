@@ -12,6 +12,7 @@ from dstrain.cli.main import main
 from dstrain.studies.corpus import Corpus
 from dstrain.studies.folder import Record, StudyFolder
 from dstrain.studies.graph import Graph
+from dstrain.studies.local import slots_for
 
 ORIGIN = {"name": "=some/<b>model", "revision": "0a1b2c", "licence": "cc-by-nc-4.0"}
 TUNED = {"recipe": "finetune", "init": "owner/encoder"}
@@ -102,6 +103,23 @@ def test_a_hub_parent_gives_the_vocabulary_and_no_job_needs_the_hub(tmp_path, te
     options = {"out": tmp_path / "out", "slurm": site_file(tmp_path), "dry_run": True}
     scripts = dstrain.study(tmp_path / "trial.yaml", **options, **corpus)["scripts"]
     assert len(scripts) == 6 and not any("dstrain import" in script for script in scripts)
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_be_imported_stops_the_study_before_any_job(tmp_path, text, capfd):
+    (tmp_path / "gpt").mkdir()
+    (tmp_path / "gpt" / "config.json").write_text('{"model_type": "gpt2"}')
+    file = study_file(tmp_path, stages={"a": TUNED | {"init": "gpt"}})
+    assert "gpt2" in refusal(capfd, *study_arguments(file, text, tmp_path / "out"))
+    assert not [*tmp_path.glob("out/models/*"), *tmp_path.glob("out/logs/*")]
+
+
+@pytest.mark.parametrize(("jobs", "shares"), [(None, 4), (1, 1), (2, 2), (9, 4)])
+def test_jobs_bounds_the_stages_that_share_the_cores(tmp_path, text, monkeypatch, jobs, shares):
+    monkeypatch.setattr("dstrain.cluster.slots.usable_cores", lambda: 8)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    record = graph_of(tmp_path, text, stages={"a": stage()}, seeds=[1, 2, 3, 4]).record
+    assert slots_for(record, jobs).per_host == shares
 
 
 def test_a_public_model_that_is_scored_keeps_all_its_pieces(tmp_path, text):

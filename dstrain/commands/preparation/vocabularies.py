@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dstrain.base.directions import match_language
 from dstrain.base.errors import UserError
 from dstrain.base.messages import log
 from dstrain.commands.preparation.text import CorpusText
@@ -28,13 +29,16 @@ def existing_vocabularies(
     found: dict[str, Tokenizer] = {}
     for location in locations:
         known, location = _vocabularies_in(location), without_secrets(location)
-        if not known.keys() & set(languages):
+        # A public model may spell ja as jpn_Jpan.
+        covered = {code: known[x] for code in languages if (x := match_language(code, known))}
+        if not covered:
+            theirs = " and ".join(known) if len(known) < 5 else f"{len(known)} languages"
             raise UserError(
-                f"{location} has a vocabulary for {' and '.join(known)}, not for "
-                f"{' or '.join(languages)}. Check the language codes."
+                f"{location} has a vocabulary for {theirs}, not for {' or '.join(languages)}. "
+                "Check the language codes."
             )
-        for language in known.keys() & set(languages):
-            if found.setdefault(language, known[language]).model != known[language].model:
+        for language, vocabulary in covered.items():
+            if found.setdefault(language, vocabulary).model != vocabulary.model:
                 raise UserError(
                     f"{location} has a second vocabulary for {language}. Give only one."
                 )
