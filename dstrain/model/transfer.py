@@ -114,13 +114,28 @@ def matched_weights(donor: Transformer, child: Transformer, stack: str) -> dict[
         origins["output_bias"] = "output_bias"
     if stack == "encoder":
         origins["lengths.weight"] = "lengths.weight"
+    origins |= {name: name for name in ours if name.startswith("lm_head.")}
     for name in ours:
         if match := re.fullmatch(rf"{stack}\.layers\.(\d+)\.(.+)", name):
             if int(match[1]) < len(layers):
                 origins[name] = f"{donor_stack}.layers.{layers[int(match[1])]}.{match[2]}"
         elif name.startswith(f"{stack}."):
             origins[name] = donor_stack + name.removeprefix(stack)
+    if donor_stack != stack and _starts_as_its_parent(child.settings):
+        origins = {
+            name.replace("self_attention_norm", "cross_attention_norm"): origin
+            for name, origin in origins.items()
+            if origin in theirs
+        }
     return {name: origin for name, origin in origins.items() if name in ours and origin in theirs}
+
+
+def _starts_as_its_parent(settings: ModelSettings) -> bool:
+    """Under post-norm, a fresh norm after cross-attention would undo the trained one before it.
+
+    Swapping the two keeps the layer's function. The papers' schemes do not.
+    """
+    return settings.norm_position == "post" and settings.init in ("zero_output", "copying")
 
 
 @torch.no_grad()
