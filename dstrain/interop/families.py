@@ -1,50 +1,36 @@
 """The families of public models that dstrain imports: their settings, languages and pieces."""
 
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import ValidationError
-
-from dstrain.base.errors import UserError, nearest_name_hint
-from dstrain.base.languages import Direction, check_language
-from dstrain.config.model import ModelSettings
-from dstrain.data.pieces import Kind, Piece, SpecialPieces
+from dstrain.base.errors import UserError
+from dstrain.base.languages import check_language
+from dstrain.data.pieces import SpecialPieces
 from dstrain.interop import layouts
 from dstrain.interop.foreign_vocabularies import (
     FAST_TOKENIZER,
     ID_MAP,
-    MARIAN_TAG,
     NLLB_TAG,
     SPM,
-    TARGET_ID_MAP,
     TOKENIZER_CONFIG,
-    ForeignVocabulary,
     fairseq_vocabulary,
     mapped_vocabulary,
 )
 from dstrain.interop.hub import CONFIG, Repository, require_extra
-from dstrain.interop.languages import by_own_code, known_languages, own_code
-
-
-@dataclass(frozen=True)
-class PublicModel:
-    """All but the weights. There is one vocabulary, or a source's and a target's."""
-
-    layout: layouts.Layout
-    settings: ModelSettings
-    vocabularies: list[ForeignVocabulary]
-    languages: list[str]
-    directions: list[Direction] | None
-    language_tags: dict[str, str] = field(default_factory=dict)
-    # The row of its position table that a first token has.
-    first_position: int = 0
+from dstrain.interop.languages import by_own_code, known_languages
+from dstrain.interop.marian import describe_marian
+from dstrain.interop.public_model import PublicModel, read_settings
 
 
 def describe(repository: Repository, src: str | None, tgt: str | None) -> PublicModel:
     for language in (src, tgt):
         if language is not None:
             check_language(language)
-    readers = {"xlm-roberta": _encoder, "bert": _encoder, "marian": _marian, "m2m_100": _m2m}
+    readers = {
+        "xlm-roberta": _encoder,
+        "bert": _encoder,
+        "marian": describe_marian,
+        "m2m_100": _m2m,
+    }
     kind = repository.config.get("model_type")
     if kind is None:
         raise UserError(
@@ -58,29 +44,6 @@ def describe(repository: Repository, src: str | None, tgt: str | None) -> Public
     return readers[kind](repository, src, tgt)
 
 
-def _settings(repository: Repository, shape: layouts.Names, **fixed: Any) -> ModelSettings:
-    config, values = repository.config, {}
-    for ours, keys in shape.items():
-        if missing := [key for key in keys if key not in config]:
-            raise UserError(f"{CONFIG} of {repository.name} lacks {missing[0]}.")
-        values[ours] = config[keys[0]]
-        if any(config[key] != values[ours] for key in keys):
-            raise UserError(
-                f"{repository.name} differs in {' and '.join(keys)}. dstrain needs them equal."
-            )
-    if values["activation"] == "swish":
-        values["activation"] = "silu"
-    try:
-        return ModelSettings(**values, **fixed, bias=True)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        keys = shape[str(problem["loc"][0])] if problem["loc"] else ()
-        what = f"{keys[0]}={problem['input']}" if keys else "a shape"
-        raise UserError(
-            f"{repository.name} has {what}, which dstrain lacks. {problem['msg']}."
-        ) from None
-
-
 def _require(repository: Repository, **usual: Any) -> None:
     for key, value in usual.items():
         if (found := repository.config.get(key, value)) != value:
@@ -89,7 +52,7 @@ def _require(repository: Repository, **usual: Any) -> None:
 
 def _encoder(repository: Repository, src: str | None, tgt: str | None) -> PublicModel:
     _require(repository, position_embedding_type="absolute", is_decoder=False)
-    settings = _settings(
+    settings = read_settings(
         repository,
         layouts.BERT_SHAPE,
         decoder_layers=0,
@@ -118,66 +81,6 @@ def _encoder(repository: Repository, src: str | None, tgt: str | None) -> Public
     return PublicModel(layouts.XLM_ROBERTA, settings, [vocabulary], languages, [], {}, first)
 
 
-def _marian(repository: Repository, src: str | None, tgt: str | None) -> PublicModel:
-    stated = repository.json(TOKENIZER_CONFIG, is_optional=True)
-    target_map = TARGET_ID_MAP if stated.get("separate_vocabs") else ID_MAP
-    source = mapped_vocabulary(repository, "source.spm", ID_MAP, SpecialPieces())
-    target = mapped_vocabulary(repository, "target.spm", target_map, SpecialPieces())
-    # OPUS-MT starts decoding from the padding id, and our own exports from the end id.
-    texts = {row: text for text, row in target.rows.items()}
-    start = texts.get(repository.config.get("decoder_start_token_id", -1))
-    if start not in SpecialPieces():
-        raise UserError(f"{repository.name} has no special piece as its decoder_start_token_id.")
-
-    names = [match[1] for match in map(MARIAN_TAG.fullmatch, source.rows) if match]
-    targets = by_own_code(names) | dict(zip(names, names, strict=True))
-    src = src or _stated_language(stated.get("source_lang"))
-    tgt = tgt or _stated_language(stated.get("target_lang"))
-    if not src or not tgt or src == tgt:
-        raise UserError(
-            f"{repository.name} does not name one source and one other target language. "
-            "Give --src and --tgt."
-        )
-    if targets and tgt not in targets:
-        hint = nearest_name_hint(tgt, by_own_code(names))
-        raise UserError(f"{repository.name} cannot translate into {tgt}. Check --tgt. {hint}")
-
-    special = SpecialPieces(start=start)
-    source, target = _specials_first(source, special), _specials_first(target, special)
-    if source.table != target.table or targets:
-        # The source gets a table of its own, which has no use for the target's pieces.
-        pieces = [piece for piece in source.table.pieces if piece.kind != Kind.UNUSED]
-        source = source._replace(table=replace(source.table, pieces=pieces))
-    if targets:
-        # The tag that chooses the target begins every source, which is what a start token does.
-        tag = f">>{targets[tgt]}<<"
-        source = source.with_tags([tag])._replace(rows=source.rows | {start: source.rows[tag]})
-    settings = _settings(
-        repository,
-        layouts.BART_SHAPE,
-        norm_position="post",
-        positions="sinusoidal",
-        output_bias=True,
-        source_start_token=bool(targets),
-        init="xavier",
-    )
-    return PublicModel(layouts.BART, settings, [source, target], [src, tgt], [Direction(src, tgt)])
-
-
-def _stated_language(name: Any) -> str | None:
-    """Groups of languages, such as `roa` or `fr+es`, are not one."""
-    return own_code(name) if isinstance(name, str) and known_languages([name]) else None
-
-
-def _specials_first(vocabulary: ForeignVocabulary, special: SpecialPieces) -> ForeignVocabulary:
-    """Two vocabularies of one model must agree on these ids."""
-    first = [Piece(text, kind=Kind.CONTROL) for text in dict.fromkeys(special)]
-    rest = [piece for piece in vocabulary.table.pieces if piece.text not in special]
-    return vocabulary._replace(
-        table=replace(vocabulary.table, pieces=first + rest, special=special)
-    )
-
-
 def _m2m(repository: Repository, src: str | None, tgt: str | None) -> PublicModel:
     if src or tgt:
         raise UserError(
@@ -185,7 +88,7 @@ def _m2m(repository: Repository, src: str | None, tgt: str | None) -> PublicMode
             "`dstrain translate`, not here."
         )
     _require(repository, pad_token_id=1, eos_token_id=2, decoder_start_token_id=2)
-    settings = _settings(repository, layouts.BART_SHAPE, positions="fairseq", init="xavier")
+    settings = read_settings(repository, layouts.BART_SHAPE, positions="fairseq", init="xavier")
     special, stated = SpecialPieces(start="</s>"), repository.json(TOKENIZER_CONFIG)
     if "nllb" in str(stated.get("tokenizer_class")).lower():
         repository.path(FAST_TOKENIZER)

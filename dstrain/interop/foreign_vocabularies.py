@@ -76,7 +76,9 @@ def _in_row_order(
 def _from_fast_tokenizer(repository: Repository, special: SpecialPieces) -> ForeignVocabulary:
     content = repository.json(FAST_TOKENIZER)
     model = content["model"]
-    algorithm = model.get("type", "Unigram" if isinstance(model["vocab"], list) else "WordPiece")
+    # Older files do not state it.
+    unstated = "Unigram" if "unk_id" in model else "BPE" if "merges" in model else "WordPiece"
+    algorithm = model.get("type", unstated)
     if algorithm not in ("Unigram", "BPE") or SPACE_MARK not in dict(model["vocab"]):
         kind = "byte-level BPE" if algorithm == "BPE" else algorithm
         raise UserError(

@@ -10,10 +10,12 @@ from dstrain.base.messages import log
 from dstrain.data.adopting import Adoption, adopt
 from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.sentencepiece import fingerprint
+from dstrain.data.symbols import BACK_TRANSLATION_TAG
 from dstrain.data.tokenizer import Tokenizer
-from dstrain.interop.families import PublicModel
 from dstrain.interop.foreign_vocabularies import ForeignVocabulary
 from dstrain.interop.hub import Repository
+from dstrain.interop.public_model import PublicModel
+from dstrain.model.initialisation import WithoutInitialising
 from dstrain.model.stored import ModelConfig, NormaliserEntry, StoredModel
 
 # Public models learnt from sentences, and say nothing of how long their translations are.
@@ -28,7 +30,13 @@ def convert(
 ) -> StoredModel:
     """`kept_text` gives the lines that the vocabulary is trimmed to, each time it is called."""
     adoptions = [
-        adopt(each.table, kept_text and kept_text(), last_controls=each.tags, trims=bool(kept_text))
+        adopt(
+            each.table,
+            kept_text and kept_text(),
+            [BACK_TRANSLATION_TAG],
+            last_controls=each.tags,
+            trims=bool(kept_text),
+        )
         for each in public.vocabularies
     ]
     sides = [_Rows(*pair) for pair in zip(public.vocabularies, adoptions, strict=True)]
@@ -58,7 +66,7 @@ def convert(
         max_source_tokens=min(_MAX_SOURCE_TOKENS, settings.max_positions - 2),
         length_ratio=_LENGTH_RATIO if is_translator else 1.0,
     )
-    with torch.device("meta"):
+    with WithoutInitialising():
         model = config.build(vocabularies)
     weights = {
         name: theirs.ours(name, like, sides[0], sides[-1])

@@ -1,12 +1,24 @@
 """The starting weights of each architecture."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from dstrain.model.layers import CrossAttention
 from dstrain.model.transformer import Transformer
 
 _COPYING_GAIN = 4
+
+
+class WithoutInitialising(TorchFunctionMode):
+    """For weights that are about to be loaded: drawing a public model's would take seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 @torch.no_grad()

@@ -20,6 +20,7 @@ from dstrain.data.manifest import VocabularyEntry
 from dstrain.data.pieces import Normaliser, PieceTable
 from dstrain.data.sentencepiece import SentencePieceTokenizer, load_vocabulary, unaltered
 from dstrain.data.tokenizer import Tokenizer
+from dstrain.model.initialisation import WithoutInitialising
 from dstrain.model.transformer import Transformer
 from dstrain.runs.records import Origin, Provenance
 
@@ -134,7 +135,8 @@ class StoredModel:
                 path = folder / _NORMALISER_NAME
                 rules = unaltered(path.read_bytes(), stated.fingerprint, str(path))
                 normaliser = Normaliser(rules, stated.drops_extra_spaces)
-            transformer = config.build(vocabularies)
+            with WithoutInitialising():
+                transformer = config.build(vocabularies)
             transformer.load_state_dict(load_file(folder / WEIGHTS_NAME))
         except (FileNotFoundError, ValidationError, SafetensorError, RuntimeError) as error:
             reason = " ".join(str(error).split())[:200]

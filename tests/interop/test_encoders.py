@@ -40,6 +40,21 @@ def test_logits_equal_the_originals_and_the_exports(public, imported, text, tmp_
     assert again.config.origins[0].licence == "mit"
 
 
+def test_continued_pretraining_starts_from_the_imported_head(imported, text, tmp_path):
+    parent, mono = imported("xlm_roberta"), {"ja": text / "mono.ja"}
+    splits = {"train": text / "test", "dev": text / "dev", "src": "zh", "tgt": "ja"}
+    dstrain.prepare(out=tmp_path / "data", vocab=parent, mono=mono, **splits)
+    settings = {"train.max_steps": 2, "tracking.mlflow": False, "objective.window": 64}
+    options = {"data": tmp_path / "data", "init": parent, "ds_config": "zero0_fp32"}
+    dstrain.train("finetune-mlm", out=tmp_path / "run", overrides=settings, **options)
+    before, after = (StoredModel.load(each) for each in (parent, tmp_path / "run"))
+    change = after.transformer.lm_head.dense.weight - before.transformer.lm_head.dense.weight
+    assert 0 < change.abs().max() < 0.01
+    model, _ = load(dstrain.export(tmp_path / "run", to="transformers", out=tmp_path / "out"))
+    ids = source_ids(after, "先生は")
+    assert_near(our_logits(after, ids), their_logits(model, ids))
+
+
 def test_the_card_gives_languages_and_licence(public, imported):
     config = StoredModel.load(imported("xlm_roberta")).config
     assert config.languages == config.vocabularies["ja"].languages == ["zh", "ja", "no", "zh-Hant"]

@@ -141,7 +141,7 @@ def test_trimming_keeps_the_pieces_and_logits_of_its_text(
     assert_near(results[0][1], results[1][1])
 
 
-@pytest.mark.parametrize("family", ["marian", "m2m"])
+@pytest.mark.parametrize("family", ["marian", "m2m", "xlm_roberta"])
 def test_a_fine_tuned_model_learns_text_as_it_is_and_exports(imported, text, tmp_path, family):
     parent, splits = imported(family), {"train": text / "test", "dev": text / "dev"}
     dstrain.prepare(out=tmp_path / "data", src="zh", tgt="ja", vocab=parent, **splits)
@@ -174,6 +174,7 @@ def test_languages_are_in_our_codes(imported):
     [
         ("tagged_marian", [], "Give --src and --tgt"),
         ("tagged_marian", ["--tgt=fr"], "cannot translate into fr"),
+        ("marian", ["--src=ja", "--tgt=zh"], "was trained for --src zh, not ja"),
         ("marian", ["--src=../x"], "not a language code"),
         ("m2m", ["--src=zh"], "keeps all of its languages"),
     ],

@@ -1,5 +1,6 @@
 """The model's arithmetic: packing, attention, the chunked loss and the papers' sizes."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from dstrain.config.recipe import load_recipe
 from dstrain.data.sentences import Sentences, slice_block
 from dstrain.model import attention
 from dstrain.model.dropout import Dropout
+from dstrain.model.flops import forward_flops
 from dstrain.model.inputs import as_packed, as_source, paired
 from dstrain.model.kernels import grouped
 from dstrain.model.transformer import Transformer
@@ -89,6 +91,17 @@ def test_the_papers_parameter_counts(recipe, pieces, millions):
     with torch.device("meta"):
         model = Transformer(load_recipe(recipe).model, [pieces], ZH_JA, SPECIAL)
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6) == millions
+
+
+def test_only_a_language_model_has_the_head_and_pays_for_it(data):
+    lengths, flops = np.array([10]), []
+    for recipe in ("mlm-tiny", "translate-tiny"):
+        for has_head in (False, True):
+            model = tiny_task(data, {"model.lm_head": has_head}, recipe).new_objective().model
+            weights = sum(weight.numel() for weight in model.parameters() if weight.dim() == 2)
+            flops.append(forward_flops(model.settings, 0, lengths) - 2 * 10 * weights)
+            assert ("lm_head.dense.weight" in model.state_dict()) == (has_head and "mlm" in recipe)
+    assert (flops[0], flops[2]) == (flops[1], flops[3])
 
 
 def test_counted_flops_match_torchs_count(data, monkeypatch):
