@@ -138,8 +138,6 @@ def _download(name: str, revision: str | None, file: str) -> Path | None:
         ) from error
     # Which HTTP library raises, and so what, depends on the client's version.
     except Exception as error:
-        if isinstance(error, UserError):
-            raise
         reason = first_line(error.__cause__ if isinstance(error.__cause__, Exception) else error)
         raise UserError(
             f"Cannot download {file} of {name} ({reason[:200]}). Check the name, the connection "
