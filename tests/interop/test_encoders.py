@@ -51,8 +51,8 @@ def test_continued_pretraining_starts_from_the_imported_head(imported, text, tmp
     change = after.transformer.lm_head.dense.weight - before.transformer.lm_head.dense.weight
     assert 0 < change.abs().max() < 0.01
     model, _ = load(dstrain.export(tmp_path / "run", to="transformers", out=tmp_path / "out"))
-    ids = source_ids(after, "先生は")
-    assert_near(our_logits(after, ids), their_logits(model, ids))
+    ids = source_ids(after, "先生は", "ja")
+    assert_near(our_logits(after, ids, direction=["ja"]), their_logits(model, ids))
 
 
 def test_the_card_gives_languages_and_licence(public, imported):
