@@ -100,7 +100,7 @@ def _learning(add: Flags) -> None:
 
 
 def _vocab(add: Flags) -> None:
-    add("texts LANG=PATH", "plain text, or a Wikipedia dump", nargs="+")
+    add("texts LANG=PATH", "plain text, a Wikipedia dump or a prepared corpus", nargs="+")
     add("--out VOCAB", "a new folder, for `prepare --vocab`", required=True)
     _learning(add)
     add("--spm FILE", "take the pieces of this SentencePiece model")
@@ -244,7 +244,7 @@ def _study(add: Flags) -> None:
     _words(add, "STUDY", "a shipped study, such as nakazawa-tiny")
     add("--out DIR", "the same command runs only what is missing", required=True)
     add("--send-text", "send sample translations to an MLflow server too")
-    add("--jobs N", "stages that run at once on this machine (default: 1)")
+    add("--jobs N", "stages that run at once on this machine (default: as many as fit)")
     _slurm(add)
     _corpus(add)
     _scoring(add)

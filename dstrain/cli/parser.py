@@ -1,7 +1,9 @@
 """From the command line's words to a command and its options."""
 
 import argparse
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from dstrain import __version__
@@ -51,4 +53,20 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     )
     parser.register("action", None, _Store)
     add_flags(Flags(parser))
+    if name in ("study", "plan"):
+        rest = _keys_first(rest)
     return name, vars(parser.parse_intermixed_args(rest))
+
+
+def _keys_first(words: list[str]) -> list[str]:
+    """A flag of several values, such as --test, would take the keys that follow it."""
+    from dstrain.config.schema import Recipe
+
+    keys: list[str] = []
+    others: list[str] = []
+    for before, word in pairwise(["", *words]):
+        section = re.match(r"(seed)=|(\w+)\.[\w.-]+=", word)
+        is_key = section and (section[1] or section[2]) in (*Recipe.model_fields, "stages")
+        is_value = before.startswith("--") and "=" not in before
+        (keys if is_key and not is_value else others).append(word)
+    return keys + others

@@ -9,6 +9,7 @@ from support import TINY, refusal, site_file, summary
 
 import dstrain
 from dstrain import UserError
+from dstrain.cli.parser import parse
 
 FUNCTIONS = [name for name in dstrain.__all__ if name.islower()]
 MODEL = Path(__file__).parents[1] / "stored" / "format-1" / "translate"
@@ -76,3 +77,10 @@ def test_a_dict_is_a_recipe_or_a_study(data, text, tmp_path):
 
 def test_a_second_input_does_not_displace_the_first(capfd):
     assert "--data takes one" in refusal(capfd, "evaluate", "run", "--data=a", "--data=b")
+
+
+def test_keys_may_follow_a_flag_of_several_values():
+    keys = ["train.max_steps=5", "seed=2"]
+    flags = ["--out", "optimizer.lr=1", "--test", "news.2020=a", "b"]
+    _, options = parse(["study", "nakazawa", *flags, *keys])
+    assert options == {"words": [*keys, "nakazawa"], "out": flags[1], "test": flags[3:]}
