@@ -35,6 +35,7 @@ class OptimizerSettings(Settings):
     name: Literal["muon", "adam"] = "muon"
     lr: PositiveFloat = 8e-3
     parent_lr_scale: PositiveFloat = 1.0
+    public_lr: PositiveFloat | None = None
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-8
     momentum: Fraction = 0.95

@@ -121,21 +121,22 @@ def matched_weights(donor: Transformer, child: Transformer, stack: str) -> dict[
                 origins[name] = f"{donor_stack}.layers.{layers[int(match[1])]}.{match[2]}"
         elif name.startswith(f"{stack}."):
             origins[name] = donor_stack + name.removeprefix(stack)
-    if donor_stack != stack and _starts_as_its_parent(child.settings):
+    if _has_new_norms(donor, child, stack):
+        # Cross-attention's norm takes over the trained one before it, which keeps the function.
+        last = f"decoder.layers.{len(child.decoder.layers) - 1}.feed_forward_norm"
         origins = {
             name.replace("self_attention_norm", "cross_attention_norm"): origin
             for name, origin in origins.items()
-            if origin in theirs
+            if origin in theirs and not name.startswith(last)
         }
     return {name: origin for name, origin in origins.items() if name in ours and origin in theirs}
 
 
-def _starts_as_its_parent(settings: ModelSettings) -> bool:
-    """Under post-norm, a fresh norm after cross-attention would undo the trained one before it.
-
-    Swapping the two keeps the layer's function. The papers' schemes do not.
-    """
-    return settings.norm_position == "post" and settings.init in ("zero_output", "copying")
+def _has_new_norms(donor: Transformer, child: Transformer, stack: str) -> bool:
+    """Whether a post-norm encoder becomes a decoder. The papers' schemes just copy its norms."""
+    is_ours = child.settings.init in ("zero_output", "copying")
+    is_converted = stack == "decoder" and not donor.settings.decoder_layers
+    return is_ours and is_converted and child.settings.norm_position == "post"
 
 
 @torch.no_grad()
@@ -157,6 +158,10 @@ def copy_stack(parent: StoredModel, child: StoredModel, stack: str) -> list[str]
             ours[name].copy_(theirs[origin])
     if (added := f"{stack}.languages.weight") in ours.keys() - origins.keys():
         ours[added].zero_()
+    if _has_new_norms(parent.transformer, child.transformer, stack):
+        # An encoder's table is too small or too large to give logits without its head.
+        table, last = child.transformer.output_tokens.weight, child.transformer.decoder.layers[-1]
+        last.get_parameter("feed_forward_norm.weight").div_(table.std() * table.shape[1] ** 0.5)
     return list(origins)
 
 

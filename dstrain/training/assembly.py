@@ -151,7 +151,7 @@ def assemble(
 
     for correction in settings.corrections:
         log.info("%s: %s.", settings.name, correction)
-    engine = Engine(objective, recipe, settings, ranks, parents.record.copied or {})
+    engine = Engine(objective, recipe.optimizer, settings, ranks, parents.inheritance(recipe))
     room = measure_room(task, row_bytes, shape, settings, ranks)
     with ranks.together():
         rows = room.rows_per_micro_batch()

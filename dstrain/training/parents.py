@@ -23,6 +23,7 @@ from dstrain.model.transfer import check_parents, copy_stack, inherited_shape, m
 from dstrain.runs.folder import RunFolder
 from dstrain.runs.records import ParentsRecord, Provenance, RunRecord, Spending, UsageRecord
 from dstrain.training.checkpoints.files import list_checkpoints
+from dstrain.training.engine.optimizer import Inheritance
 from dstrain.training.task import Task
 
 
@@ -99,6 +100,16 @@ class Parents:
         fresh = [name for name, _ in model.named_parameters() if name not in copied]
         self.record.copied, self.record.fresh = copied, fresh
 
+    def inheritance(self, recipe: Recipe) -> Inheritance:
+        """A decoder that is made of an encoder has a new job, so it counts as fresh."""
+        copied = self.record.copied or {}
+        names = {
+            name
+            for name, origin in copied.items()
+            if not (name.startswith("decoder.") and origin.startswith("encoder."))
+        }
+        return Inheritance(names, bool(self.record.origins), recipe.train.freeze_steps)
+
     def copy_into(self, child: StoredModel) -> None:
         for stack, parent in self.models.items():
             names = copy_stack(parent, child, stack)
@@ -122,8 +133,11 @@ def lineage(*model_folders: Path) -> dict[str, Spending]:
 
 
 def _in_brief(names: list[str]) -> str:
-    modules = (
-        re.sub(r"(layers)\.\d+\.(\w+?)(_norm)?\..*", r"\1.*.\2", name).removesuffix(".weight")
+    """Each module once for all layers. A norm is named only where its module is not."""
+    modules = dict.fromkeys(
+        re.sub(r"\.(weight|bias)$", "", re.sub(r"(layers)\.\d+\.(\w+)\..*", r"\1.*.\2", name))
         for name in names
     )
-    return ", ".join(dict.fromkeys(module.removesuffix(".bias") for module in modules))
+    return ", ".join(
+        each for each in modules if not (each.endswith("_norm") and each[:-5] in modules)
+    )

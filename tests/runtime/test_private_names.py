@@ -46,7 +46,7 @@ def test_deepspeeds_private_names(data, monkeypatch, stage):
     objective, copy = task.new_objective(), task.new_objective().model
     expected = {name: weight.clone() for name, weight in objective.model.state_dict().items()}
     settings = load_engine_settings(f"zero{stage}_fp16", ranks.device)
-    engine = Engine(objective, task.recipe, settings, ranks)
+    engine = Engine(objective, task.recipe.optimizer, settings, ranks)
     engine.copy_weights_to(copy)
     torch.testing.assert_close(copy.state_dict(), expected, rtol=0, atol=0)
     assert tuple(engine.loss_scaler_state) == deepspeed_private.LOSS_SCALER_STATE

@@ -7,11 +7,25 @@ import pytest
 import torch
 import yaml
 from rank_jobs import run_on_ranks
-from support import assert_same_run, best_weights, last_checkpoint, metrics, train_tiny
+from support import (
+    assert_same_run,
+    best_weights,
+    last_checkpoint,
+    metrics,
+    randomised,
+    tiny_task,
+    train_tiny,
+)
 
 import dstrain
 from dstrain.config.recipe import as_yaml, load_recipe
+from dstrain.data.sentences import Sentences
+from dstrain.model.initialisation import initialise
+from dstrain.model.inputs import as_packed
+from dstrain.model.layers import Memory
 from dstrain.model.stored import StoredModel
+from dstrain.model.transfer import copy_stack
+from dstrain.runs.records import Origin, Provenance
 
 SHORT = {
     "train.tokens_per_update": 1100,
@@ -104,7 +118,8 @@ def test_frozen_weights_keep_every_bit(data, encoder, tmp_path, config):
 
 def test_copied_weights_wait_for_the_fresh_ones(data, encoder, tmp_path):
     record = finetune(data, tmp_path / "held", encoder, {"train.freeze_steps": 6})
-    assert unchanged(tmp_path / "held", encoder) == set(record["parents"]["copied"])
+    held = {name for name in record["parents"]["copied"] if not name.startswith("decoder.")}
+    assert unchanged(tmp_path / "held", encoder) == held
     finetune(data, tmp_path / "thawed", encoder, {"train.freeze_steps": 5})
     assert not unchanged(tmp_path / "thawed", encoder)
 
@@ -151,3 +166,37 @@ def test_a_vocabulary_that_cannot_be_matched_is_carried_over_by_spelling(text, t
     other = prepared(tmp_path, tmp_path / "data", "yue", vocab=trained, vocab_size=500)
     finetune(other, tmp_path / "run", trained)
     assert metrics(tmp_path / "run", "dev_loss")[0] < metrics(trained, "dev_loss")[-1] + 1
+
+
+def test_a_post_norm_encoder_keeps_its_function_inside_the_decoder(data):
+    shape = {"model.norm_position": "post", "model.bias": True, "model.encoder_layers": 2}
+    tasks = [
+        tiny_task(data, shape, "mlm-tiny"),
+        tiny_task(data, shape | {"model.decoder_layers": 2, "model.init": "zero_output"}),
+    ]
+    parent, child = (task.stored(task.new_objective()) for task in tasks)
+    randomised(parent.transformer)
+    initialise(child.transformer, 1)
+    copy_stack(parent, child, "decoder")
+    text = as_packed(Sentences.from_lists([[5, 6, 7, 8]]), 0)
+    attend = child.transformer.decoder.attention(text.own, text.own)
+    hidden, memory = torch.randn(4, 32), Memory(*torch.randn(2, 4, 2, 16), attend)
+    ours = child.transformer.decoder.layers[0](hidden, None, attend, memory)
+    theirs = parent.transformer.encoder.layers[0](hidden, None, attend, None)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    last = child.transformer.decoder.layers[1](hidden, None, attend, memory)
+    assert child.transformer.logits(last).std().item() == pytest.approx(1, abs=0.2)
+
+
+def test_a_public_model_goes_on_under_adam_at_its_own_rate(data, encoder, tmp_path):
+    parent, origin = StoredModel.load(encoder), Origin(name="a/b", revision="1", licence="mit")
+    parent.config.origins = [origin]
+    parent.save(tmp_path / "public", Provenance())
+    one_step = {"train.max_steps": 1, "schedule.warmup_steps": 0}
+    record = finetune(data, tmp_path / "run", tmp_path / "public", one_step)
+    assert record["parents"]["origins"] == [origin.as_dict()]
+    assert StoredModel.load(tmp_path / "run").config.origins == [origin]
+    # Adam's first step moves each element by the rate.
+    name = "encoder.layers.0.feed_forward.output.weight"
+    moved = (best_weights(tmp_path / "run")[name] - best_weights(encoder)[name]).abs()
+    assert moved.median().item() == pytest.approx(2e-4, rel=0.02)

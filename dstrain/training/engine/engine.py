@@ -3,7 +3,7 @@
 import copy
 import io
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dstrain.base.errors import UserError
 from dstrain.base.messages import log
-from dstrain.config.schema import Recipe
+from dstrain.config.schema import OptimizerSettings
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.base import Objective
 from dstrain.objectives.batch import Batch
@@ -34,7 +34,7 @@ from dstrain.training.engine.deepspeed_private import (
 from dstrain.training.engine.ds_config import EngineSettings
 from dstrain.training.engine.fast_path import Sample, StepPath, speed_up
 from dstrain.training.engine.flat import FlatModel
-from dstrain.training.engine.optimizer import Optimizer, group_weights
+from dstrain.training.engine.optimizer import Inheritance, Optimizer, group_weights
 from dstrain.training.engine.partitions import Partition
 from dstrain.training.engine.step import Step
 
@@ -46,17 +46,16 @@ class Engine:
     def __init__(
         self,
         objective: Objective,
-        recipe: Recipe,
+        optimizer: OptimizerSettings,
         settings: EngineSettings,
         ranks: Ranks,
-        copied: Container[str] = (),
+        inheritance: Inheritance | None = None,
     ) -> None:
-        """`copied` names the weights that come from a parent."""
-        self.settings, self._ranks, optimizer = settings, ranks, recipe.optimizer
+        self.settings, self._ranks = settings, ranks
         self.stopwatch, self.path = Stopwatch(ranks.device), StepPath("grouped")
         # `torch.manual_seed` visits every kind of device, which is slow.
         self._generator = default_generator(ranks.device)
-        groups = group_weights(objective.model, optimizer, copied, recipe.train.freeze_steps)
+        groups = group_weights(objective.model, optimizer, inheritance)
         # DeepSpeed keeps no fp32 master of a frozen weight, so each rank's host keeps it whole.
         self._frozen = [
             Partition(name, tuple(weight.shape), 0, weight.numel(), weight.detach().clone(), 0)

@@ -37,27 +37,35 @@ class Group(NamedTuple):
     held_steps: int = 0
 
 
+class Inheritance(NamedTuple):
+    """The weights that go on with the job that they had in a parent."""
+
+    names: Container[str] = ()
+    is_public: bool = False
+    # They wait this long for any fresh ones.
+    held_steps: int = 0
+
+
 def group_weights(
-    model: Transformer,
-    settings: OptimizerSettings,
-    copied: Container[str] = (),
-    held_steps: int = 0,
+    model: Transformer, settings: OptimizerSettings, inheritance: Inheritance | None = None
 ) -> list[Group]:
-    """Weights `copied` from a parent learn more slowly, and wait for any fresh ones."""
+    inherited, is_public, held_steps = inheritance or Inheritance()
     trained = [item for item in model.named_parameters() if item[1].requires_grad]
-    if all(name in copied for name, _ in trained):
-        held_steps = 0
-    scale, groups = settings.parent_lr_scale, []
     # Laid end to end in this order, as many as possible start on a multiple of 16 bytes.
-    weights = dict(sorted(trained, key=lambda item: item[1].numel() % 8 > 0))
-    for group in _by_method(model, weights, settings):
-        is_split = held_steps or scale != 1
-        old = {name: each for name, each in group.weights.items() if is_split and name in copied}
-        fresh = {name: each for name, each in group.weights.items() if name not in old}
-        groups.append(group._replace(weights=fresh))
-        groups.append(
-            Group(old, group.method, group.decay * scale, group.rate_scale * scale, held_steps)
-        )
+    trained.sort(key=lambda item: item[1].numel() % 8 > 0)
+    if all(name in inherited for name, _ in trained):
+        held_steps = 0
+    public_lr, scale = settings.public_lr if is_public else None, settings.parent_lr_scale
+    is_apart = held_steps or public_lr or scale != 1
+    old = {name: weight for name, weight in trained if is_apart and name in inherited}
+    groups = _by_method(model, {name: each for name, each in trained if name not in old}, settings)
+    if public_lr:
+        groups.append(Group(old, "adam", 0.0, public_lr / settings.lr, held_steps))
+    else:
+        groups += [
+            Group(weights, method, decay * scale, rate_scale * scale, held_steps)
+            for weights, method, decay, rate_scale, _ in _by_method(model, old, settings)
+        ]
     return [group for group in groups if group.weights]
 
 
