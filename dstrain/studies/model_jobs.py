@@ -82,12 +82,11 @@ class ModelJobs:
             for flag, parent in parents.items():
                 check_parent(parent, flag, recipe, directions)
             vocabulary = self._vocabulary(stage, list(parents.values()))
-            corpora, data = {}, []
-            for key in stages.data_of(stage):
-                root = stages.original(key)
-                has_mono = stages.reads_mono(name if key == root else key)
-                corpora[key] = self._data.prepared(root, vocabulary, has_mono)
-                data.append(corpora[key] if key == root else self._distil(key, point, corpora[key]))
+            corpora = self._corpora(name, vocabulary)
+            data = [
+                corpora.get(key) or self._distil(key, point, corpora[stages.original(key)])
+                for key in stages.data_of(stage)
+            ]
             config = self._ds_config(stage, point)
             engine = load_engine_settings(config, None).config if config else None
         after = [*data, *(parent.job for parent in parents.values())]
@@ -101,10 +100,17 @@ class ModelJobs:
         flags |= {flag: self._jobs.path(parent.job) for flag, parent in parents.items()}
         title = label(name, point | seed)
         job = self._jobs.add("train", identity, title, [frozen], flags, after, stage.needs)
-        self.trainings.setdefault(identity, Training(recipe, config, [*corpora.values()], parents))
-        originals = {stages.original(key): corpora[key] for key in reversed(corpora)}
-        ordered = {key: originals[key] for key in stages.corpora_of(stage)}
-        return Model.trained(job, vocabulary, recipe, directions, ordered, parents.values())
+        originals = [corpora[stages.original(key)] for key in stages.data_of(stage)]
+        self.trainings.setdefault(identity, Training(recipe, config, originals, parents))
+        return Model.trained(job, vocabulary, recipe, directions, corpora, parents.values())
+
+    def _corpora(self, name: str, vocabulary: Vocabulary) -> dict[str, Job]:
+        stages, stage = self._stages, self._stages[name]
+        readers = [name, *(key for key in stages.data_of(stage) if key not in stages.study.data)]
+        mono = {
+            x for key in filter(stages.reads_mono, readers) for x in stages.corpora_of(stages[key])
+        }
+        return {x: self._data.prepared(x, vocabulary, x in mono) for x in stages.corpora_of(stage)}
 
     def _directions(self, stage: Stage, recipe: Recipe) -> list[Direction]:
         stages, found = self._stages, []
