@@ -3,6 +3,8 @@ import os
 # One thread a process: tests run side by side, and tiny models gain nothing from more.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Some machines set one so long that the hub's client overflows on it.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 import shutil
 import subprocess
