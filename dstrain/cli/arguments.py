@@ -75,6 +75,10 @@ def _search(add: Flags, reranks: bool = True) -> None:
     add("--beam N", "default: 5; 1 is greedy")
     add("--batch-size N", "sentences decoded together")
     add("--whole-lines", "translate each line as it is, and not sentence by sentence")
+    add("--mbr N", "of N hypotheses, take the one that agrees best with the others")
+    add("--no-copy", "do not force URLs, long numbers and other scripts into the output")
+    if reranks:
+        add("--terms FILE", "a glossary to force: source term TAB target term")
     add = add.group("Mask-Predict")
     add("--iterations N", "default: 10")
     add("--length-candidates N", "default: 5")
@@ -196,6 +200,7 @@ def _evaluate(add: Flags) -> None:
     add("--data DATA", "a prepared corpus", required=True)
     add("--split", "dev, devtest or a test set's name (default: all that it has)", action="append")
     add("--name NAME", "of its folder in RUN/evaluations (default: a digest of the settings)")
+    add("--tune", "first pick the length penalty and beam on dev, and store them with the model")
     add("--send-text", "send the translations to an MLflow server too")
     add(*_JSON)
     _search(add)

@@ -11,7 +11,7 @@ from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.cli.arguments import COMMANDS, Flags
 
 # Flags that name one input. A second would silently take the place of the first.
-_SINGLE_INPUTS = ("aspec", "data", "init", "input", "rerank", "source", "target")
+_SINGLE_INPUTS = ("aspec", "data", "init", "input", "rerank", "source", "target", "terms")
 
 
 class _Store(argparse.Action):

@@ -65,9 +65,9 @@ class Distillation:
         checked_symbols(asked.tag or None)
         self._ranks, self._corpus = ranks, PreparedCorpus(asked.data)
         translator = Translator.load(runs, str(ranks.device), precision=precision)
-        self._search = translator.search.options(**search_options)
         self._direction = direction = asked.direction(self._corpus, translator.directions)
         self._translator = translator = translator.toward(*direction)
+        self._search = translator.options(**search_options)
         manifest, mono = self._corpus.manifest, mono_split(direction.source)
         is_parallel = "train" in manifest.splits
         self._split = asked.split or ("train" if is_parallel else mono)

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ from dstrain.base.errors import UserError, nearest_name_hint
 from dstrain.base.files import Paths, as_list, digest, lock, remove, staged
 from dstrain.base.languages import Direction
 from dstrain.base.messages import log
+from dstrain.commands.tuning import tune_search
 from dstrain.data.prepared import PreparedCorpus
+from dstrain.decoding.glossary import Glossary
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.translator import Translator
 from dstrain.evaluation.scores import Scorer
@@ -38,6 +40,8 @@ def evaluate(
     split: str | Sequence[str] | None = None,
     name: str | None = None,
     rerank: str | Path | None = None,
+    terms: str | Path | Mapping[str, str] | None = None,
+    tune: bool = False,
     device: str | None = None,
     precision: str = "fp32",
     tokenizer: str | None = None,
@@ -54,17 +58,26 @@ def evaluate(
         raise UserError("--name may hold up to 100 letters, digits, dots and dashes.")
     paths, corpus = as_list(run), PreparedCorpus(data)
     translator = Translator.load(paths, device, precision=precision, rerank=rerank)
-    search = translator.search.options(**search_options)
     splits = _chosen_splits(corpus, list(map(str, as_list(split))))
     languages = corpus.split(splits[0]).languages
     direction, of_model = translator.directions.choose_for(corpus.location, languages, src, tgt)
     translator = translator.toward(*of_model)
+    translator.glossary = None if terms is None else Glossary.of(terms, direction)
+    search = translator.options(**search_options)
     scorer = Scorer(direction.target, tokenizer, segmenter, wat)
     pairs = {each: _in_direction(corpus, each, direction) for each in splits}
     # A segmenter that fails should do so before the translating.
     scorer.score([pairs[splits[0]][1][:1]], pairs[splits[0]][1][:1])
 
     folders = [find_model_folder(Path(path)) for path in paths]
+    keep_freed_memory()
+    if tune:
+        if len(folders) > 1 or rerank:
+            raise UserError("--tune stores its choice with one model. Give one, and no --rerank.")
+        (dev,) = _chosen_splits(corpus, ["dev"])
+        sides = _in_direction(corpus, dev, direction)
+        search = tune_search(translator, folders[0], scorer, sides, search_options)
+    glossary = {"terms": translator.glossary.fingerprint} if translator.glossary else {}
     is_in_run = folders[0].name == "model" and RunRecord.read(folders[0].parent)
     home = RunFolder(folders[0].parent if is_in_run else folders[0])
     # All that decides the scores. Its digest names the folder.
@@ -74,14 +87,13 @@ def evaluate(
             "weights": [weights_checksum(folder) for folder in folders],
             "reranker": rerank and weights_checksum(find_model_folder(Path(rerank))),
         },
-        "search": search.describe() | {"precision": precision},
+        "search": search.describe() | {"precision": precision} | glossary,
         "scoring": asdict(scorer),
         "test_sets": {each: digest(pairs[each]) for each in splits},
     }
     folder = home.evaluations / (name or digest(basis))
     _refuse_foreign(folder)
     home.evaluations.mkdir(exist_ok=True)
-    keep_freed_memory()
     with lock(home.evaluations / f".{folder.name}.lock"), staged(folder) as staging:
         staging.mkdir()
         scores: dict[str, Any] = {

@@ -4,7 +4,7 @@ import math
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -31,6 +31,7 @@ def translate(
     nbest: int | None = None,
     trace: bool = False,
     rerank: str | Path | None = None,
+    terms: str | Path | Mapping[str, str] | None = None,
     device: str | None = None,
     precision: str = "fp32",
     **search_options: Any,
@@ -44,9 +45,11 @@ def translate(
     arrived: queue.Queue[str | Exception | None] = queue.Queue(_WINDOW_LINES)
     threading.Thread(target=_read_ahead, args=(input, arrived), daemon=True).start()
     keep_freed_memory()
-    translator = Translator.load(run, device, precision=precision, rerank=rerank, src=src, tgt=tgt)
+    translator = Translator.load(
+        run, device, precision=precision, rerank=rerank, src=src, tgt=tgt, terms=terms
+    )
     # Check the options and the direction before any input is awaited.
-    search = translator.search.options(nbest, **search_options)
+    search = translator.options(nbest, **search_options)
     translator.translate([])
     if trace:
         translator.trace("")

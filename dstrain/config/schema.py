@@ -73,7 +73,7 @@ class TrainSettings(Settings):
 
 class ValidSettings(Settings):
     every_steps: NonNegativeInt = 1000
-    metric: Literal["bleu", "loss"] = "bleu"
+    metric: Literal["bleu", "chrf", "loss"] = "bleu"
     patience: NonNegativeInt = 0
     beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 1
     iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 4

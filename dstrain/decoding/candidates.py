@@ -1,6 +1,6 @@
 """From a search's hypotheses to ranked translations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,8 +40,15 @@ def as_candidates(
     return [list(islice(remaining, len(hypotheses))) for hypotheses in found]
 
 
-def joined(parts: list[list[Candidate]], language: str) -> list[Candidate]:
-    """A line's translations, from those of its parts."""
+def joined_by(
+    groups: Sequence[Sequence[str]], found: Iterable[list[Candidate]], language: str
+) -> list[list[Candidate]]:
+    """Each group's translations, from those of all the groups' members in order."""
+    remaining = iter(found)
+    return [_joined(list(islice(remaining, len(group))), language) for group in groups]
+
+
+def _joined(parts: list[list[Candidate]], language: str) -> list[Candidate]:
     if len(parts) < 2:
         return parts[0] if parts else [Candidate("", 0.0)]
     return ranked([Candidate(*line) for line in best_joins(parts, language)])

@@ -11,6 +11,7 @@ _RANGES = {
     "beam": (1, MAX_BEAM),
     "iterations": (1, MAX_ITERATIONS),
     "length_candidates": (1, MAX_BEAM),
+    "mbr": (2, MAX_BEAM),
     "length_penalty": (0, _MAX_LENGTH_PENALTY),
     "batch_size": (1, 1 << 20),
 }
@@ -26,6 +27,8 @@ class SearchOptions:
     length_penalty: float = 1.0
     batch_size: int | None = None
     whole_lines: bool = False
+    mbr: int | None = None
+    no_copy: bool = False
 
     def __post_init__(self) -> None:
         for name, (lowest, highest) in _RANGES.items():
@@ -40,7 +43,7 @@ class SearchOptions:
 
     def describe(self) -> dict[str, Any]:
         """The options that decide the output."""
-        options = asdict(replace(self, batch_size=None))
+        options = asdict(replace(self, batch_size=None)) | {"no_copy": self.no_copy or None}
         return {name: value for name, value in options.items() if value is not None}
 
 

@@ -55,10 +55,14 @@ class Search:
         chosen = options.describe()
         for option in chosen:
             cls.check(option)
-        defaults: dict[str, Any] = cls.defaults | {cls.width_option: max(_WIDTH, nbest)}
+        width = options.mbr or max(_WIDTH, nbest)
+        defaults: dict[str, Any] = cls.defaults | {cls.width_option: width}
         options = replace(options, **defaults | chosen)
+        if options.mbr not in (None, options.width):
+            raise UserError(f"--mbr sets the search's width. Remove {flag(cls.width_option)}.")
         if nbest > options.width:
-            raise UserError(f"--nbest {nbest} needs {flag(cls.width_option)} {nbest} or more.")
+            needed = flag("mbr" if options.mbr else cls.width_option)
+            raise UserError(f"--nbest {nbest} needs {needed} {nbest} or more.")
         return options
 
     @staticmethod

@@ -22,21 +22,20 @@ def as_prepared(line: str) -> str:
 def split_line(
     line: str, language: str, vocabulary: Tokenizer, max_tokens: int, whole_lines: bool
 ) -> list[str]:
-    """Its sentences, halved until they have at most `max_tokens`. Only spaces are lost."""
+    """Its sentences. Only spaces are lost."""
     line = as_prepared(line)
     # A model that never saw these, as in text copied from a web page, reads them as bytes.
     for space in "\xa0\u202f":
-        if space in line and not _has_piece(vocabulary, space):
+        if space in line and not has_piece(vocabulary, space):
             line = line.replace(space, " ")
     is_whole = whole_lines and _fits(line, vocabulary, max_tokens)
     sentences = [line] if is_whole else split_sentences(line, language)
     if len(sentences) > 1:
         sentences = [sentence.strip() for sentence in sentences]
-    parts = (part for text in sentences for part in _halved(text, vocabulary, max_tokens))
-    return [part for part in parts if part.strip()]
+    return [sentence for sentence in sentences if sentence.strip()]
 
 
-def _has_piece(vocabulary: Tokenizer, character: str) -> bool:
+def has_piece(vocabulary: Tokenizer, character: str) -> bool:
     return character in "".join(vocabulary.pieces(vocabulary.encode([character]).to_lists()[0]))
 
 
@@ -44,9 +43,10 @@ def _fits(text: str, vocabulary: Tokenizer, max_tokens: int) -> bool:
     return len(text) == 1 or len(vocabulary.encode([text]).tokens) <= max_tokens
 
 
-def _halved(text: str, vocabulary: Tokenizer, max_tokens: int) -> list[str]:
+def halved(text: str, vocabulary: Tokenizer, max_tokens: int) -> list[str]:
+    """Again and again, until each part has at most `max_tokens`."""
     if _fits(text, vocabulary, max_tokens):
-        return [text]
+        return [text] if text.strip() else []
     cut, margin = len(text) // 2, len(text) // 4
     for pattern in _FINER_BREAKS:
         if ends := [
@@ -55,7 +55,7 @@ def _halved(text: str, vocabulary: Tokenizer, max_tokens: int) -> list[str]:
             cut = min(ends, key=lambda end: abs(2 * end - len(text)))
             break
     halves = text[:cut].strip(), text[cut:].strip()
-    return [part for half in halves for part in _halved(half, vocabulary, max_tokens)]
+    return [part for half in halves for part in halved(half, vocabulary, max_tokens)]
 
 
 def best_joins(

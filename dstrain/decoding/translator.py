@@ -1,9 +1,8 @@
 """Text in, translations out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,20 @@ from dstrain.base.directions import Directions
 from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
 from dstrain.base.languages import Direction
-from dstrain.data.sentences import Sentences
-from dstrain.decoding.batching import search_in_batches
 from dstrain.decoding.beam import BeamSearch
-from dstrain.decoding.candidates import Candidate, Rescorer, as_candidates, by_score, joined, ranked
+from dstrain.decoding.candidates import (
+    Candidate,
+)
 from dstrain.decoding.forced import score_targets
+from dstrain.decoding.glossary import Glossary
 from dstrain.decoding.mask_predict import MaskPredictSearch
 from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.pipeline import Limits, Pipeline
 from dstrain.decoding.search import Search
-from dstrain.decoding.splitting import as_prepared, split_line
+from dstrain.decoding.splitting import as_prepared
+from dstrain.decoding.tuned import read_tuned
 from dstrain.decoding.workspace import Workspace
-from dstrain.model.stored import StoredModel, refuse_differences
+from dstrain.model.stored import StoredModel, find_model_folder, refuse_differences
 from dstrain.runtime.devices import choose_device, choose_dtype
 
 SEARCHES: dict[str, type[Search]] = {"beam": BeamSearch, "mask-predict": MaskPredictSearch}
@@ -49,16 +51,21 @@ class Translator:
             if model.settings.causal_decoder or model.settings.left_to_right
         ]
         self.directions = Directions(self._config.languages, self._config.directions)
+        self.glossary: Glossary | None = None
+        self._tuned: dict[str, dict[str, Any]] = {}
         self._asked: tuple[str | None, str | None] = None, None
         self.vocabularies, self._reader = models[0].vocabularies, models[0].reader
         self.device = self._models[0].tokens.weight.device
         self._workspace = Workspace(self.device)
         self.search = SEARCHES[self._config.search]
-        self._max_source_tokens = min(model.config.max_source_tokens for model in models)
         positions = min(model.config.model.max_positions for model in models)
         # The decoder's start and any language token take a position each.
         self._max_source_pieces = positions - 2
-        self._max_target_pieces = positions - 1 - bool(self._config.language_tokens)
+        self._limits = Limits(
+            source=min(model.config.max_source_tokens for model in models),
+            target=positions - 1 - bool(self._config.language_tokens),
+            growth=1.5 * max(1.0, self._config.length_ratio),
+        )
         if reranker:
             self.search.check("rerank")
             if not self.directions.are_several:
@@ -74,8 +81,12 @@ class Translator:
         rerank: str | Path | None = None,
         src: str | None = None,
         tgt: str | None = None,
+        terms: str | Path | Mapping[str, str] | None = None,
     ) -> "Translator":
-        """From a run folder or a copy of its `model/`, or several; on a GPU if there is one."""
+        """From a run folder or a copy of its `model/`, or several; on a GPU if there is one.
+
+        `terms` is a glossary: a TSV file, or a mapping from source terms to target terms.
+        """
         chosen, paths = choose_device(device), as_list(run)
         dtype = choose_dtype(precision, chosen)
         models = [StoredModel.load(path) for path in paths]
@@ -83,7 +94,12 @@ class Translator:
         for model in models:
             model.transformer.to(chosen, dtype)
         reranker = cls.load(rerank, device, precision=precision) if rerank else None
-        return cls(models, reranker).toward(src, tgt)
+        translator = cls(models, reranker).toward(src, tgt)
+        if len(paths) == 1:
+            translator._tuned = read_tuned(find_model_folder(Path(paths[0])))
+        if terms is not None:
+            translator.glossary = Glossary.of(terms, translator.direction)
+        return translator
 
     def toward(self, src: str | None = None, tgt: str | None = None) -> "Translator":
         """The same models, with these languages as the default."""
@@ -97,6 +113,14 @@ class Translator:
     def direction(self) -> Direction:
         """The default one, in the model's spelling."""
         return self.directions.choose(*self._asked)
+
+    def options(self, nbest: int | None = None, **options: Any) -> SearchOptions:
+        """Those given, then those that were tuned for the default direction, then the usual."""
+        given = {name: value for name, value in options.items() if value is not None}
+        tuned = dict(self._tuned.get(str(self.direction), {}))
+        if "mbr" in given or (nbest or 1) > tuned.get(self.search.width_option, 0):
+            tuned.pop(self.search.width_option, None)
+        return self.search.options(nbest, **tuned | given)
 
     def copy_weights_from(self, models: Sequence[StoredModel]) -> None:
         """In place, from models of the same shapes, so that recorded steps stay valid."""
@@ -114,8 +138,9 @@ class Translator:
         **options: Any,
     ) -> list[str]:
         """One line for each, in order, translated sentence by sentence. A blank one stays blank."""
-        chosen = self.search.options(beam=beam, batch_size=batch_size, **options)
-        found = self._candidates(self._search(src, tgt), sentences, chosen, chosen.width > 1)
+        translator = self.toward(src, tgt)
+        chosen = translator.options(beam=beam, batch_size=batch_size, **options)
+        found = translator._pipeline(chosen).candidates(sentences, chosen.width > 1)
         return [best.text for best, *_ in found]
 
     def nbest(
@@ -128,8 +153,9 @@ class Translator:
         **options: Any,
     ) -> list[list[Candidate]]:
         """Up to `count` different translations of each sentence, best first."""
-        search, chosen = self._search(src, tgt), self.search.options(count, **options)
-        return [found[:count] for found in self._candidates(search, sentences, chosen, True)]
+        translator = self.toward(src, tgt)
+        pipeline = translator._pipeline(translator.options(count, **options))
+        return [found[:count] for found in pipeline.candidates(sentences, True)]
 
     def score(
         self,
@@ -153,7 +179,7 @@ class Translator:
         left = self._reader(direction.source).encode(list(map(as_prepared, sources)))
         right = self._reader(direction.target).encode(list(map(as_prepared, targets)))
         fits = np.flatnonzero(
-            (left.lengths <= self._max_source_pieces) & (right.lengths <= self._max_target_pieces)
+            (left.lengths <= self._max_source_pieces) & (right.lengths <= self._limits.target)
         )
         scores = np.full(len(sources), np.nan)
         pairs = left.take(fits), right.take(fits)
@@ -163,50 +189,19 @@ class Translator:
     def trace(self, sentence: str, **options: Any) -> list[str]:
         """The chosen candidate after each iteration."""
         self.search.check("trace")
-        search, chosen, lines = self._search(None, None), self.search.options(**options), []
-        for part in self._parts(sentence, search.direction, chosen):
-            source = self._reader(search.direction.source).encode([part])
-            found, traces = search.traced(source, self._limits(source).tolist(), chosen)
-            rescore = self._rescorer(search.direction, chosen)
-            (scored,) = as_candidates(search, [part], [found], rescore, True)
-            best = scored.index(max(scored, key=by_score))
-            lines += [f"{number:>2} {line}" for number, line in enumerate(traces[best], 1)]
-            if [scored[best].text] != search.texts([found[best].tokens]):
-                lines.append(f"Chosen: {scored[best].text}")
-        return lines
+        return self._pipeline(self.options(**options)).trace(sentence)
 
-    def _search(self, src: str | None, tgt: str | None) -> Search:
-        direction = self.toward(src, tgt).direction
+    def _pipeline(self, options: SearchOptions) -> Pipeline:
+        direction, rescore = self.direction, None
         self._check_reranker(direction)
-        tokenizer = self._reader(direction.target)
-        return self.search(self._models, direction, tokenizer, self._workspace)
+        if self._reranker or self._scorers:
+            scorer = (self._reranker or self).toward(*direction)
+            rescore = partial(scorer.score, length_penalty=options.length_penalty)
+        source, target = map(self._reader, direction)
+        search = self.search(self._models, direction, target, self._workspace)
+        return Pipeline(search, options, source, self._limits, rescore, self.glossary)
 
     def _check_reranker(self, direction: Direction) -> None:
         other = self._reranker
         if other and not (other.search is BeamSearch and other.directions.find(*direction)):
             raise UserError(f"--rerank needs an autoregressive {direction} model.")
-
-    def _candidates(
-        self, search: Search, sentences: Iterable[str], options: SearchOptions, needs_scores: bool
-    ) -> list[list[Candidate]]:
-        lines = [self._parts(sentence, search.direction, options) for sentence in sentences]
-        texts = [part for parts in lines for part in parts]
-        sources = self._reader(search.direction.source).encode(texts)
-        found = search_in_batches(search, sources, self._limits(sources), options)
-        rescore = self._rescorer(search.direction, options)
-        by_part = map(ranked, as_candidates(search, texts, found, rescore, needs_scores))
-        return [joined(list(islice(by_part, len(each))), search.direction.target) for each in lines]
-
-    def _limits(self, sources: Sentences) -> np.ndarray:
-        growth = 1.5 * max(1.0, self._config.length_ratio)
-        return np.minimum(growth * sources.lengths + 10, self._max_target_pieces).astype(int)
-
-    def _rescorer(self, direction: Direction, options: SearchOptions) -> Rescorer | None:
-        if not self._reranker and not self._scorers:
-            return None
-        scorer = (self._reranker or self).toward(*direction)
-        return partial(scorer.score, length_penalty=options.length_penalty)
-
-    def _parts(self, line: str, direction: Direction, options: SearchOptions) -> list[str]:
-        limit = self._reader(direction.source), self._max_source_tokens
-        return split_line(line, direction.source, *limit, options.whole_lines)

@@ -36,6 +36,11 @@ def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str], language: 
     return float(bleu_metric(language).corpus_score(ours, [theirs]).score)
 
 
+def corpus_chrf(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    ours, theirs = list(map(composed, hypotheses)), list(map(composed, references))
+    return float(CHRF().corpus_score(ours, [theirs]).score)
+
+
 @dataclass(frozen=True)
 class Scorer:
     language: str

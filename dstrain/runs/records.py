@@ -213,6 +213,14 @@ class EvaluationRecord(Stored):
     time: float
 
 
+class TunedSearch(Stored):
+    """In a model folder. `options` are by direction, and `weights` is a checksum."""
+
+    file_name = "search.json"
+    weights: str
+    options: dict[str, dict[str, Any]]
+
+
 class Submitted(Stored):
     file_name = "slurm.json"
     job: str

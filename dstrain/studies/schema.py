@@ -95,6 +95,8 @@ class Search(Entry):
     length_candidates: int | None = None
     length_penalty: float | None = None
     whole_lines: bool | None = None
+    mbr: int | None = None
+    no_copy: bool | None = None
     precision: Literal["fp32", "bf16", "fp16"] | None = None
 
 

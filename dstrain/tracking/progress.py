@@ -40,6 +40,7 @@ class ProgressLine(ExitStack):
 
     def show_validation(self, what: str, scores: dict[str, float], is_best: bool) -> None:
         labels = {"dev_loss": "dev loss {:.3f}", "dev_bleu": "dev BLEU {:.2f}"}
+        labels["dev_chrf"] = "dev chrF {:.2f}"
         parts = [label.format(scores[name]) for name, label in labels.items() if name in scores]
         by_direction = ", ".join(
             f"{name.removeprefix('dev_bleu_')} {value:.2f}"

@@ -14,11 +14,12 @@ from dstrain.data.packing import RowShape
 from dstrain.data.sentences import take_from_block
 from dstrain.data.stream import PackedRows
 from dstrain.decoding.translator import Translator
-from dstrain.evaluation.scores import corpus_bleu
+from dstrain.evaluation.scores import corpus_bleu, corpus_chrf
 from dstrain.model.stored import StoredModel
 from dstrain.objectives.base import Objective, Row
 from dstrain.runtime.ranks import Ranks
 from dstrain.runtime.replay import can_record
+from dstrain.training.checkpoints.state import Scores
 from dstrain.training.task import Task
 
 # The deadline is checked between chunks of this many sentences.
@@ -67,8 +68,8 @@ class Validator:
         deadline = time.monotonic() + seconds_left
         by_set = {name: self._losses(objective, rows) for name, rows in self._batches.items()}
         if self._pairs:
-            for direction, bleu in self._bleus(self._task.stored(objective), deadline).items():
-                by_set[str(direction)]["dev_bleu"] = bleu
+            for direction, each in self._searches(self._task.stored(objective), deadline).items():
+                by_set[str(direction)] |= each
         first, *_ = found = by_set.values()
         names = [name for name in first if all(name in each for each in found)]
         scores = {name: fmean(each[name] for each in found) for name in names}
@@ -106,17 +107,19 @@ class Validator:
             self._kept = translator
         return translator
 
-    def _bleus(self, model: StoredModel, deadline: float) -> dict[Direction, float]:
+    def _searches(self, model: StoredModel, deadline: float) -> dict[Direction, Scores]:
         """All or none, as a mean over fewer directions could not be compared."""
-        translator, bleus = self._translator(model), {}
+        translator, found = self._translator(model), {}
         for direction in self._pairs:
-            if (bleu := self._bleu(translator.toward(*direction), deadline)) is None:
+            if not (scores := self._search(translator.toward(*direction), deadline)):
                 return {}
-            bleus[direction] = bleu
-        return bleus
+            found[direction] = scores
+        return found
 
-    def _bleu(self, translator: Translator, deadline: float) -> float | None:
+    def _search(self, translator: Translator, deadline: float) -> Scores:
+        # The model is judged on its own, and an early one would lose most spans.
         search = translator.search.validation_options(self._task.recipe.valid)
+        search["no_copy"] = True
         everything = self._pairs[translator.direction]
         pairs = self._ranks.share(everything)
         hypotheses: list[str] = []
@@ -134,6 +137,9 @@ class Validator:
             [(hypothesis, pair[1]) for hypothesis, pair in zip(hypotheses, pairs, strict=False)]
         )
         if sum(map(len, shares)) < len(everything):
-            return None
+            return {}
         outputs, references = zip(*(scored for share in shares for scored in share), strict=True)
-        return corpus_bleu(outputs, references, translator.direction.target)
+        scores = {"dev_bleu": corpus_bleu(outputs, references, translator.direction.target)}
+        if self._task.recipe.valid.metric == "chrf":
+            scores["dev_chrf"] = corpus_chrf(outputs, references)
+        return scores

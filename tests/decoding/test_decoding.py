@@ -33,7 +33,7 @@ from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentences import Sentences, slice_block
 from dstrain.decoding.beam import beam_search, top
 from dstrain.decoding.search import Hypothesis
-from dstrain.decoding.splitting import split_line
+from dstrain.decoding.splitting import halved, split_line
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed, paired
 from dstrain.model.transformer import Transformer
@@ -117,7 +117,8 @@ def test_batch_size_and_blank_lines_change_nothing(translator, text, beam):
 def test_splitting_loses_no_text(data, line, limit):
     vocabulary = PreparedCorpus(data).vocabulary("zh")
     for whole_lines in (False, True):
-        parts = split_line(line, "zh", vocabulary, limit, whole_lines)
+        sentences = split_line(line, "zh", vocabulary, limit, whole_lines)
+        parts = [part for each in sentences for part in halved(each, vocabulary, limit)]
         assert "".join(parts).replace(" ", "") == line.replace(" ", "")
         assert vocabulary.encode(parts).lengths.max(initial=0) <= limit
 

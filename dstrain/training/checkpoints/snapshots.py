@@ -17,7 +17,7 @@ from dstrain.training.checkpoints.files import Checkpoint
 class Snapshots:
     def __init__(self, run: RunFolder, recipe: Recipe) -> None:
         self._folder, self._keep = run.snapshots, recipe.average.keep
-        self._by_bleu = recipe.valid.metric == "bleu"
+        self._metric = recipe.valid.metric
 
     def add(self, model: StoredModel, provenance: Provenance) -> None:
         if not self._keep:
@@ -43,8 +43,8 @@ class Snapshots:
         found = []
         for path in self._folder.glob(f"step-{'[0-9]' * 9}.safetensors"):
             if (each := read_provenance(path)) and each.step is not None:
-                bleu = each.scores.get("dev_bleu", 0.0) * self._by_bleu
-                merit = (bleu, -each.scores.get("dev_loss", torch.inf)) if choice == "best" else ()
+                score = each.scores.get(f"dev_{self._metric}", 0.0) * (self._metric != "loss")
+                merit = (score, -each.scores.get("dev_loss", torch.inf)) if choice == "best" else ()
                 found.append((merit, each.step, path))
         return {step: path for _, step, path in sorted(found, reverse=True)}
 

@@ -10,15 +10,12 @@ Scores = dict[str, float]
 
 
 def is_better(scores: Scores, best: Scores | None, metric: str) -> bool:
-    """BLEU decides if it is the metric and both have it; dev loss breaks ties and stands in."""
+    """The metric decides if both have it; dev loss breaks ties and stands in."""
     if best is None:
         return True
-    if (
-        metric == "bleu"
-        and "dev_bleu" in scores
-        and scores["dev_bleu"] != best.get("dev_bleu", scores["dev_bleu"])
-    ):
-        return scores["dev_bleu"] > best["dev_bleu"]
+    key = f"dev_{metric}"
+    if metric != "loss" and key in scores and scores[key] != best.get(key, scores[key]):
+        return scores[key] > best[key]
     return scores.get("dev_loss", math.inf) < best.get("dev_loss", math.inf)
 
 
