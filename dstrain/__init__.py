@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dstrain.commands.doctor import doctor as doctor
     from dstrain.commands.evaluate import evaluate as evaluate
     from dstrain.commands.export import export as export
+    from dstrain.commands.filter import filter as filter
     from dstrain.commands.import_model import import_model as import_model
     from dstrain.commands.prepare import prepare as prepare
     from dstrain.commands.prepare import show as show

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-_TYPES = {"N": int} | dict.fromkeys(["A", "B", "R", "S", "GB/S"], float)
+_TYPES = {"N": int} | dict.fromkeys(["A", "B", "R", "S", "SHARE", "GB/S"], float)
 _DS_CONFIG = (
     "--ds-config NAME|FILE",
     "such as zero2_bf16, or any DeepSpeed JSON file (default: by hardware)",
@@ -225,6 +225,16 @@ def _distil(add: Flags) -> None:
     _search(add, reranks=False)
 
 
+def _filter(add: Flags) -> None:
+    add("run RUN", "models of the corpus's direction, of its reverse, or of both", nargs="+")
+    add("--data DATA", "the prepared corpus to clean", required=True)
+    add("--out DATA", "the corpus to write; the command resumes", required=True)
+    add("--keep SHARE", "from 0 to 1 (default: every pair that is more likely sound than not)")
+    add("--precision", "default: fp32", choices=["fp32", "bf16", "fp16"])
+    add("--overwrite", "replace another corpus in --out")
+    add(*_NPROC)
+
+
 def _export(add: Flags) -> None:
     add("run RUN", "a run or its model/")
     add("--to", required=True, choices=["ctranslate2", "transformers"])
@@ -292,6 +302,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Flags], None]]] = {
     "score-pairs": ("give a model's score for each given translation", _score_pairs),
     "average": ("make one model from the mean of several", _average),
     "distil": ("write a teacher's translations, or back-translations, as a corpus", _distil),
+    "filter": ("drop the pairs that trained models find misaligned or cut short", _filter),
     "export": ("write a model for CTranslate2 or transformers", _export),
     "study": ("train and compare several systems, here or on Slurm", _study),
     "status": ("show how far a study's stages have come", _study_folder),

@@ -35,7 +35,7 @@ def run(command: str, options: Options) -> int:
     result = getattr(dstrain, function)(*arguments, **options)
     # Rank 0 speaks for a job, but under --nproc the process that started the ranks does.
     speaks = os.environ.get("RANK", "0") == "0" and STORE_FILE not in os.environ
-    if speaks or command not in ("train", "distil", "doctor"):
+    if speaks or command not in ("train", "distil", "filter", "doctor"):
         lines = [json.dumps(result, indent=2)] if as_json else _lines(command, result, options)
         # As UTF-8, whatever the locale.
         sys.stdout.buffer.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines)
@@ -66,7 +66,7 @@ def _lines(command: str, result: Any, options: Options) -> Iterator[str]:
     match command, result:
         case ("demo", text) | ("train", {"script": text}) | ("study" | "report", {"table": text}):
             yield text
-        case "prepare" | "distil", manifest:
+        case "prepare" | "distil" | "filter", manifest:
             from dstrain.commands.preparation.summary import summarise
 
             yield summarise(manifest)

@@ -1,10 +1,7 @@
-"""One rank's part in `distil`. Each translated block is a file, so any ranks can resume."""
+"""One rank's part in `distil`."""
 
-import json
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,23 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dstrain.base.directions import Directions, match_language
-from dstrain.base.errors import Interrupted, UserError
-from dstrain.base.files import digest, staged
+from dstrain.base.errors import UserError
+from dstrain.base.files import digest
 from dstrain.base.languages import Direction
-from dstrain.base.messages import log, progress_bar
-from dstrain.commands.preparation import folder as corpus_folder
-from dstrain.commands.preparation.vocabularies import write_vocabularies
+from dstrain.commands.derivation import Derivation
 from dstrain.data.filters import Filters, kept_pairs
-from dstrain.data.manifest import Manifest, mono_split
+from dstrain.data.manifest import mono_split
 from dstrain.data.prepared import PreparedCorpus
-from dstrain.data.sentences import Block, Sentences, positions_within, take_from_block
-from dstrain.data.shards import write_split
+from dstrain.data.sentences import Block, take_from_block
 from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols, tagged
 from dstrain.decoding.translator import Translator
 from dstrain.model.stored import find_model_folder, weights_checksum
-from dstrain.runtime.devices import keep_freed_memory
 from dstrain.runtime.ranks import Ranks
-from dstrain.runtime.signals import Signals
 
 
 class Assignment(NamedTuple):
@@ -53,7 +45,10 @@ class Assignment(NamedTuple):
         return Direction(*(match_language(each, languages) or each for each in chosen))
 
 
-class Distillation:
+class Distillation(Derivation):
+    activity = "Translating"
+    nothing_left = "Every translation is empty or out of proportion. Use a better model."
+
     def __init__(
         self,
         runs: Sequence[str | Path],
@@ -106,63 +101,16 @@ class Distillation:
         limits = {name: manifest.settings[name] for name in ("max_length", "max_ratio")}
         self._filters, self._settings = Filters(**limits), self._settings | limits
 
-    def write(self, out: Path, overwrite: bool, signals: Signals) -> None:
-        ranks, is_done = self._ranks, False
-        with ExitStack() as cleanup:
-            with ranks.together():
-                if str(out.resolve()) == str(Path(self._corpus.location).resolve()):
-                    raise UserError("--out would replace --data. Give it a new folder.")
-                if ranks.is_first:
-                    is_done = corpus_folder.is_up_to_date(out, self._fingerprint, overwrite)
-                if ranks.is_first and not is_done:
-                    cleanup.enter_context(corpus_folder.claimed(out, keeps_work=True))
-            if ranks.first(is_done):
-                log.info("%s is up to date.", out)
-                return
-            # Blocks of another teacher or search lie under another name.
-            parts = out / corpus_folder.STAGING_NAME / self._fingerprint
-            self._translate_missing(parts, signals)
-            with ranks.together(), ranks.progress.unhurried():
-                if ranks.is_first:
-                    self._publish(parts, out)
-
-    def _translate_missing(self, parts: Path, signals: Signals) -> None:
-        ranks, blocks = self._ranks, range(len(self._entry.blocks))
-        with ranks.together():
-            parts.mkdir(exist_ok=True)
-            done = {path.name for path in parts.iterdir()} if ranks.is_first else set()
-        missing = ranks.first([block for block in blocks if f"{block}.json" not in done])
-        if len(missing) < len(blocks):
-            log.info("Resuming: %d of %d blocks are left.", len(missing), len(blocks))
-        keep_freed_memory()
-        rounds = range(0, len(missing), ranks.size)
-        with progress_bar(rounds, "Translating", disable=not ranks.is_first or None) as shown:
-            for first in shown:
-                start, is_last = time.monotonic(), first + ranks.size >= len(missing)
-                with ranks.together(), ranks.progress.unhurried():
-                    for block in ranks.share(missing[first : first + ranks.size]):
-                        with staged(parts / f"{block}.json") as staging:
-                            staging.write_text(json.dumps(self._translate(block)))
-                    if not is_last and signals.should_stop(True, time.monotonic() - start):
-                        raise Interrupted("Stopped. The same command resumes.")
-
-    def _given(self, index: int) -> Sentences:
-        language = self._direction.source
-        side = self._corpus.read_block(self._split, index)[self._entry.languages.index(language)]
-        if not self._old_tag:
-            return side
-        count = len(self._vocabularies[language].encode([self._old_tag]).tokens)
-        return Sentences(side.tokens[positions_within(side.lengths) >= count], side.lengths - count)
-
-    def _translate(self, block: int) -> list[str]:
-        lines = self._vocabularies[self._direction.source].decode(self._given(block).to_lists())
+    def _result(self, block: int) -> list[str]:
+        source = self._direction.source
+        lines = self._vocabularies[source].decode(self._given(block, source).to_lists())
         return self._translator.translate(lines, **asdict(self._search))
 
     def _pairs(self, parts: Path, counts: Counter[str]) -> Iterator[Block]:
         given, made = self._direction
         for index in range(len(self._entry.blocks)):
-            lines = json.loads((parts / f"{index}.json").read_text())
-            sides = {given: self._given(index), made: self._vocabularies[made].encode(lines)}
+            lines = self._stored(parts, index)
+            sides = {given: self._given(index, given), made: self._vocabularies[made].encode(lines)}
             sources, targets = (sides[language] for language in self._languages)
             reasons = {"empty": np.array([not line.strip() for line in lines])}
             reasons |= self._filters.by_length(sources.lengths, targets.lengths)
@@ -170,26 +118,3 @@ class Distillation:
             if self._tag:
                 sources = tagged(sources, self._tag, self._vocabularies[self._languages[0]])
             yield take_from_block((sources, targets), kept_pairs(reasons, counts))
-
-    def _publish(self, parts: Path, out: Path) -> None:
-        staging, original = parts.parent, self._corpus.manifest
-        counts: Counter[str] = Counter()
-        held_out = {
-            name: original.counts[name] for name in original.held_out if name in original.counts
-        }
-        train = write_split(staging, "train", self._languages, self._pairs(parts, counts))
-        splits = {"train": train}
-        if not train.sentences:
-            raise UserError("Every translation is empty or out of proportion. Use a better model.")
-        for name in original.held_out:
-            splits[name] = write_split(staging, name, self._languages, self._corpus.blocks(name))
-        manifest = Manifest(
-            input_fingerprint=self._fingerprint,
-            languages=self._languages,
-            vocabularies=write_vocabularies(staging, self._vocabularies),
-            splits=splits,
-            settings=self._settings,
-            counts={"train": dict(counts)} | held_out,
-            conventions={},
-        )
-        corpus_folder.publish(staging, out, manifest)

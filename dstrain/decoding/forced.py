@@ -21,15 +21,14 @@ from dstrain.model.transformer import Transformer
 _BATCH_TOKENS = 8192
 
 
-def score_targets(
+def forced_log_probabilities(
     models: Sequence[Transformer],
     sources: Sentences,
     targets: Sentences,
-    length_penalty: float,
     workspace: Workspace | None = None,
     direction: Direction | None = None,
-) -> list[float]:
-    """What beam search would score each target."""
+) -> np.ndarray:
+    """[pairs, 2]: of each whole target, and of its end alone."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
     direction = direction or bilingual_direction(models[0])
     batches = np.cumsum(sources.lengths + targets.lengths + 2) // _BATCH_TOKENS
@@ -40,7 +39,7 @@ def score_targets(
             sums.append(
                 _sums(models, sources.between(*edge), targets.between(*edge), direction, workspace)
             )
-    return (np.concatenate([[], *sums]) / (targets.lengths + 1) ** length_penalty).tolist()
+    return np.concatenate([np.empty((0, 2)), *sums])
 
 
 def _sums(
@@ -78,4 +77,5 @@ def _sums(
     by_token = chosen[: len(ended.tokens), 0].cpu().double().numpy()
     if language_token is not None:
         by_token[ended.offsets[:-1]] = 0
-    return np.add.reduceat(by_token, ended.offsets[:-1])
+    sums = np.add.reduceat(by_token, ended.offsets[:-1])
+    return np.stack([sums, by_token[ended.offsets[1:] - 1]], 1)

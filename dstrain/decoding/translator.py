@@ -16,7 +16,7 @@ from dstrain.decoding.beam import BeamSearch
 from dstrain.decoding.candidates import (
     Candidate,
 )
-from dstrain.decoding.forced import score_targets
+from dstrain.decoding.forced import forced_log_probabilities
 from dstrain.decoding.glossary import Glossary
 from dstrain.decoding.mask_predict import MaskPredictSearch
 from dstrain.decoding.options import SearchOptions
@@ -167,6 +167,12 @@ class Translator:
         tgt: str | None = None,
     ) -> list[float]:
         """Each target's log-probability over its length ** penalty; NaN if the pair is too long."""
+        penalty = SearchOptions(length_penalty=length_penalty).length_penalty
+        sums, _, lengths = self.toward(src, tgt).log_probabilities(sources, targets).T
+        return list(map(float, sums / lengths**penalty))
+
+    def log_probabilities(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
+        """[pairs, 3]: of each target and of its end alone, then its tokens with that end."""
         if not self._scorers:
             raise UserError(
                 "A Mask-Predict model without model.left_to_right gives no probability to a whole "
@@ -174,17 +180,19 @@ class Translator:
             )
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
-        penalty = SearchOptions(length_penalty=length_penalty).length_penalty
-        direction = self.toward(src, tgt).direction
+        direction = self.direction
         left = self._reader(direction.source).encode(list(map(as_prepared, sources)))
         right = self._reader(direction.target).encode(list(map(as_prepared, targets)))
         fits = np.flatnonzero(
             (left.lengths <= self._max_source_pieces) & (right.lengths <= self._limits.target)
         )
-        scores = np.full(len(sources), np.nan)
+        table = np.full((len(sources), 3), np.nan)
         pairs = left.take(fits), right.take(fits)
-        scores[fits] = score_targets(self._scorers, *pairs, penalty, self._workspace, direction)
-        return scores.tolist()
+        table[fits, :2] = forced_log_probabilities(
+            self._scorers, *pairs, self._workspace, direction
+        )
+        table[:, 2] = right.lengths + 1
+        return table
 
     def trace(self, sentence: str, **options: Any) -> list[str]:
         """The chosen candidate after each iteration."""

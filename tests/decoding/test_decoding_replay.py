@@ -17,7 +17,7 @@ from dstrain.base.messages import log
 from dstrain.data.sentences import Sentences
 from dstrain.decoding import beam, workspace
 from dstrain.decoding.beam import beam_search
-from dstrain.decoding.forced import score_targets
+from dstrain.decoding.forced import forced_log_probabilities
 from dstrain.decoding.mask_predict import mask_predict
 from dstrain.decoding.workspace import Workspace
 from dstrain.runtime.ranks import Ranks
@@ -38,7 +38,9 @@ SEARCHES = {
     ),
     "forced": (
         ["mask-predict-tiny", "translate-tiny"],
-        lambda models, text, _, on: [[(s,)] for s in score_targets(models, text, text, 1, on)],
+        lambda models, text, _, on: [
+            [(s,)] for s in forced_log_probabilities(models, text, text, on)[:, 0]
+        ],
     ),
 }
 

@@ -194,8 +194,8 @@ def test_distil_replaces_training_targets_only(data, trained, distilled):
 
 @pytest.mark.slow
 def test_distil_resumes_on_other_ranks(data, trained, distilled, tmp_path, monkeypatch, capfd):
-    translate = Distillation._translate
-    monkeypatch.setattr(Distillation, "_translate", lambda self, at: translate(self, [0][at]))
+    translate = Distillation._result
+    monkeypatch.setattr(Distillation, "_result", lambda self, at: translate(self, [0][at]))
     with pytest.raises(IndexError):
         dstrain.distil(trained, data=data, out=tmp_path, beam=1)
     dstrain.distil(trained, data=data, out=tmp_path, beam=1, nproc=3)

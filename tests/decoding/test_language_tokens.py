@@ -10,7 +10,7 @@ from dstrain.config.objectives import TranslationSettings
 from dstrain.data.sentences import Sentences
 from dstrain.data.tokenizer import SpecialIds
 from dstrain.decoding.beam import beam_search
-from dstrain.decoding.forced import score_targets
+from dstrain.decoding.forced import forced_log_probabilities
 from dstrain.model.transformer import Transformer
 from dstrain.objectives.base import Row
 from dstrain.objectives.translation import Translation
@@ -50,7 +50,8 @@ def test_search_scoring_and_training_agree(tokens, start, beam):
     assert outputs and outputs.isdisjoint([*special, *tokens.values()])
     best = Sentences.from_lists([each[0].tokens for each in found])
     scores = [each[0].score for each in found]
-    assert score_targets(models, SOURCES, best, 0, None, direction) == pytest.approx(scores, 1e-5)
+    forced = forced_log_probabilities(models, SOURCES, best, None, direction)
+    assert forced[:, 0] == pytest.approx(scores, 1e-5)
     with torch.no_grad():
         row = Row(objective.frame((SOURCES, best)), direction, [0])
         assert -objective(objective.collate([row], [32, 32]))["nll"] == pytest.approx(sum(scores))

@@ -27,7 +27,7 @@ import dstrain
 from dstrain.cli.main import main
 from dstrain.config.schema import OptimizerSettings
 from dstrain.data.sentences import Sentences, slice_block
-from dstrain.decoding.forced import score_targets
+from dstrain.decoding.forced import forced_log_probabilities
 from dstrain.decoding.mask_predict import mask_predict, remasked_counts
 from dstrain.decoding.search import Hypothesis
 from dstrain.evaluation.scores import corpus_bleu
@@ -224,7 +224,7 @@ def test_the_left_to_right_pass_adds_the_loss_that_scoring_measures(data):
     sources, targets = (
         Sentences.from_lists([ids[:-1] for ids in side.to_lists()]) for side in row.block
     )
-    scores = score_targets([objective.model], sources, targets, length_penalty=0)
+    scores = forced_log_probabilities([objective.model], sources, targets)[:, 0]
     assert both - masks_alone == pytest.approx(-sum(scores), rel=1e-6)
 
 

@@ -1,8 +1,10 @@
 """What `prepare` prints at the end."""
 
+from dstrain.base.messages import printable
 from dstrain.corpus.mono.batches import counted
-from dstrain.data.manifest import Manifest
+from dstrain.data.manifest import MANIFEST_NAME, Manifest
 
+_SHOWN_SAMPLES = 10
 _DROPPED = {
     "empty": "empty",
     "repeated": "repeated",
@@ -11,6 +13,9 @@ _DROPPED = {
     "too_long": "too long",
     "bad_ratio": "badly proportioned",
     "in_dev_or_test": "also in dev or test",
+    "misaligned": "misaligned",
+    "source_cut": "with too little source",
+    "target_cut": "with too little target",
 }
 
 
@@ -38,4 +43,7 @@ def summarise(manifest: Manifest) -> str:
     for vocabulary in {entry.name: entry for entry in manifest.vocabularies.values()}.values():
         languages = " and ".join(vocabulary.languages)
         lines.append(f"{vocabulary.name}: {vocabulary.size:,} pieces for {languages}")
+    if samples := manifest.settings.get("dropped_samples"):
+        lines.append(f"Some dropped pairs; {MANIFEST_NAME} has {len(samples)}:")
+        lines += [f"  {printable(' | '.join(sample))}" for sample in samples[:_SHOWN_SAMPLES]]
     return "\n".join(lines)
