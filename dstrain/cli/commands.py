@@ -79,13 +79,17 @@ def _lines(command: str, result: Any, options: Options) -> Iterator[str]:
             sys.stdout.flush()
             log.info(counted(vars(options["counts"])))
         case "train", summary:
+            from dstrain.runs.folder import RunFolder
+
             yield json.dumps(summary, indent=2)
             sys.stdout.flush()
             if "job" in summary:
                 note = f"Submitted. The job writes to {summary['log']}."
             else:
                 note = f"The best model is in {Path(options['out'], 'model')}."
-            print(note, how_to_follow(options["out"], "job" in summary), file=sys.stderr)
+            if "job" in summary or RunFolder(options["out"]).is_tracked():
+                note += f" {how_to_follow(options['out'], 'job' in summary)}"
+            print(note, file=sys.stderr)
         case "score-pairs", scores:
             yield from (f"{score:.6f}" for score in scores)
         case "score", files:

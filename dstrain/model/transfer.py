@@ -69,23 +69,6 @@ def check_parents(
                 f"{name} was pretrained on {' and '.join(parent.languages)}, but the {stack} needs "
                 f"{min(unseen)}. Give --init-{stack} a model that has seen {min(unseen)}."
             )
-        theirs = parent.vocabularies[languages_of(parent, stack)[0]]
-        ours = child.vocabularies[languages[0]]
-        # Where `prepare --vocab` could not give a match, the table is carried over by spelling.
-        needed = set(languages if len(child.directions or []) == 1 else child.languages)
-        rivals = {
-            entry.fingerprint
-            for each in parents.values()
-            for entry in each.vocabularies.values()
-            if needed & set(entry.languages)
-        }
-        can_match = needed <= set(theirs.languages) and len(rivals) == 1
-        if can_match and theirs.fingerprint != ours.fingerprint:
-            flags = " ".join(f"--vocab {each}" for each in dict.fromkeys(names.values()))
-            raise UserError(
-                f"{name} has another vocabulary than this corpus has for {languages[0]}. "
-                f"Prepare the corpus in a new folder with {flags}."
-            )
 
 
 def languages_of(model: ModelConfig, stack: str) -> list[str]:

@@ -87,7 +87,7 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
         mirror = Mirror(Sender(run).send) if mirrors else None
         ending: Status = "FAILED"
         try:
-            if not checkpoint and parents.record.fresh == []:
+            if not checkpoint and parents.fill_everything:
                 # So that a model that training only harms stays the best.
                 trainer.selection.validate(ranks.first(attempt.clock.seconds_for_validation() / 3))
             reason = trainer.train(request.profiles)
@@ -142,7 +142,8 @@ def assemble(
     else:
         initialise(objective.model, recipe.seed)
         parents.copy_into(task.stored(objective))
-    freeze(objective.model, recipe.train.freeze or [])
+    if frozen := freeze(objective.model, recipe.train.freeze or []):
+        log.info("%.1fM parameters are frozen.", frozen / 1e6)
     shape = task.row_shape(objective)
     parameters = task.parameters
     with ranks.together():

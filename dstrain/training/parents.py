@@ -100,6 +100,12 @@ class Parents:
         fresh = [name for name, _ in model.named_parameters() if name not in copied]
         self.record.copied, self.record.fresh = copied, fresh
 
+    @property
+    def fill_everything(self) -> bool:
+        """New language embeddings start at zero, and so change nothing."""
+        fresh = self.record.fresh
+        return fresh is not None and all(name.endswith(".languages.weight") for name in fresh)
+
     def inheritance(self, recipe: Recipe) -> Inheritance:
         """A decoder that is made of an encoder has a new job, so it counts as fresh."""
         copied = self.record.copied or {}
@@ -108,7 +114,8 @@ class Parents:
             for name, origin in copied.items()
             if not (name.startswith("decoder.") and origin.startswith("encoder."))
         }
-        return Inheritance(names, bool(self.record.origins), recipe.train.freeze_steps)
+        held_steps = 0 if self.fill_everything else recipe.train.freeze_steps
+        return Inheritance(names, bool(self.record.origins), held_steps)
 
     def copy_into(self, child: StoredModel) -> None:
         for stack, parent in self.models.items():

@@ -12,6 +12,7 @@ from dstrain.runs.folder import RunFolder
 from dstrain.runs.records import DataRecord, RunDefinition
 from dstrain.training.engine.ds_config import load_engine_settings
 from dstrain.training.freezing import freeze
+from dstrain.training.parent_vocabularies import check_vocabularies
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_run
 from dstrain.training.task import Task
@@ -33,6 +34,7 @@ class Request:
         corpora = [PreparedCorpus(location) for location in self.data]
         parents = Parents.find(self.parents, self.recipe, RunFolder(self.out))
         recipe, record = parents.adapt(self.recipe), parents.record
+        check_vocabularies(parents, recipe, corpora)
         task = Task.plan(
             recipe, *corpora, language_tokens=record.language_tokens, origins=record.origins
         )

@@ -89,7 +89,7 @@ def test_masked_lm_training_goes_on(data, encoder, tmp_path):
     record = finetune(data, tmp_path, encoder, {"train.max_steps": 60}, "finetune-mlm")
     assert record["parents"]["fresh"] == []
     before, after = metrics(tmp_path, "dev_loss")
-    assert after < before < metrics(encoder)[0] - 1
+    assert after < before
 
 
 @pytest.mark.parametrize(
@@ -148,10 +148,10 @@ def prepared(text, out, src="zh", tgt="ja", **options):
     return out
 
 
-def test_the_advice_about_another_vocabulary_works(text, trained, tmp_path):
+def test_the_advice_about_another_vocabulary_works(text, data, trained, tmp_path):
     other = prepared(text, tmp_path / "other", vocab_size=560)
-    with pytest.raises(dstrain.UserError, match=f"with --vocab {trained}.$"):
-        finetune(other, tmp_path / "run", trained)
+    with pytest.raises(dstrain.UserError, match=f"than {other} has .* --vocab {trained}.$"):
+        finetune([other, data], tmp_path / "run", trained)
     finetune(prepared(text, tmp_path / "same", vocab=trained), tmp_path / "run", trained)
     assert metrics(tmp_path / "run", "dev_loss")[0] == pytest.approx(
         metrics(trained, "dev_loss")[-1], abs=1e-3

@@ -34,6 +34,8 @@ def summarise(manifest: Manifest) -> str:
             more = f" and {added:,} from the parallel training text" * bool(added)
             dropped = {name: counts.pop(key) for key, name in _DROPPED.items() if key in counts}
             lines.append(f"  read {counts.pop('read'):,}{more}; dropped {counted(dropped)}")
+            if dropped.get(_DROPPED["bad_ratio"], 0) > 0.1 * entry.sentences:
+                lines.append("  one side may just be split finer: --max-ratio 0 keeps such pairs")
         if overlap := counts.pop("also_in_train", 0):
             lines.append(f"  {overlap:,} with a side that is also in train")
         if rest := {name: count for name, count in counts.items() if count}:

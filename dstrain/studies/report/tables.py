@@ -115,6 +115,7 @@ def _caption(rows: Sequence[Row], shown: Sequence[Comparison]) -> list[str]:
     if any(row["dev_bleu"] is not None for row in rows):
         mean = ", as a mean over a model's directions" * any("dev_bleu_" in key for key in rows[0])
         lines.append(f"{'Dev BLEU' if shown else 'BLEU, dev BLEU'}: the best validation{mean}.")
+        lines[-1] += " Its search is greedy, unless the recipe says otherwise."
     if len({row["dev_set"] for row in rows} - {None}) > 1:
         lines.append("Dev sets may differ. Hours to target and the curves are for dev set 1 only.")
     if any(row[key] is not None for row in rows for key in row if key.endswith("p_value")):
