@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -60,6 +61,12 @@ def train_tiny(data, out, overrides=None, recipe="translate-tiny", **options):
 def tiny_task(data, overrides=None, recipe="translate-tiny"):
     settings = tiny_settings(recipe) | (overrides or {})
     return Task.plan(load_recipe(recipe, settings), PreparedCorpus(data))
+
+
+def give_cpu_fp16(monkeypatch, has_it):
+    """DeepSpeed asks torch too. The compiler lists torch's operations once, so it goes first."""
+    import_module("torch._inductor.decomposition")
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: has_it)
 
 
 def randomised(objective, seed=0):

@@ -2,10 +2,10 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from importlinter.cli import lint_imports
 from support import ROOT, refusal, run_cli, summary
 
 from dstrain.config.recipe import known_keys
@@ -41,7 +41,9 @@ def test_command_line_mistakes_are_one_message(capfd):
 
 def test_imports_follow_the_architecture():
     """pyproject.toml has the layers, and each library's sole importer."""
-    assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
+    # In a process of its own, as it disables every logger.
+    program = "from importlinter.cli import lint_imports as lint; exit(lint(no_cache=True))"
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
 def test_every_recipe_key_is_documented():

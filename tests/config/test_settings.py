@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from support import assert_same_run, refusal, train_arguments, train_tiny
+from support import assert_same_run, give_cpu_fp16, refusal, train_arguments, train_tiny
 
 from dstrain.base.errors import UserError
 from dstrain.config.recipe import load_recipe, parse_overrides
@@ -15,7 +15,10 @@ from dstrain.training.schedule import learning_rate, nearest_limit
 CPU = torch.device("cpu")
 
 
-@pytest.mark.parametrize("name", shipped_names("recipes", ".yaml"))
+# test_finetune.py trains the others, which need a parent.
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_names("recipes", ".yaml") if "finetune" not in name]
+)
 @pytest.mark.slow
 def test_every_shipped_recipe_trains(data, tmp_path, name):
     assert (
@@ -127,7 +130,7 @@ def test_the_default_and_auto_follow_the_hardware(tmp_path, monkeypatch, is_nati
 
 
 def test_shipped_configs_are_what_they_are_named_and_need_no_correction(monkeypatch):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    give_cpu_fp16(monkeypatch, True)
     for name in shipped_names("ds_configs", ".json"):
         settings = ds_config.load_engine_settings(name, CPU)
         assert (
@@ -164,7 +167,7 @@ def test_shipped_configs_are_what_they_are_named_and_need_no_correction(monkeypa
     ],
 )
 def test_settings_that_train_wrongly_are_corrected(tmp_path, monkeypatch, config, stage, precision):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    give_cpu_fp16(monkeypatch, True)
     settings = settings_of(tmp_path, config)
     assert (settings.stage, settings.precision, len(settings.corrections)) == (stage, precision, 1)
     assert not {"torch_autocast", "optimizer"} & settings.config.keys()
@@ -200,7 +203,7 @@ def test_settings_that_train_wrongly_are_corrected(tmp_path, monkeypatch, config
 def test_configs_that_cannot_train_rightly_are_refused(
     data, tmp_path, monkeypatch, capfd, content, message
 ):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: False)
+    give_cpu_fp16(monkeypatch, False)
     (tmp_path / "ds.json").write_text(content)
     assert message in refusal(
         capfd, *train_arguments(data, tmp_path / "run", {}, "--ds-config", tmp_path / "ds.json")

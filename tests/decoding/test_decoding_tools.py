@@ -107,7 +107,7 @@ def test_models_that_do_not_match_are_refused(
     train_tiny(data, tmp_path / "stranger", {"seed": 2})
     assert "trained apart" in refusal(capfd, "average", weak, tmp_path / "stranger", *out)
     message = refusal(capfd, "evaluate", weak, other_vocabulary[1], "--data", data)
-    assert "languages (zh-ja and ja-zh), vocabulary" in message
+    assert "languages (zh-ja and ja-zh)" in message and "vocabulary" in message
     assert not (tmp_path / "mean").exists()
 
 

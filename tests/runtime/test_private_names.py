@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from support import ROOT, tiny_task
+from support import ROOT, give_cpu_fp16, tiny_task
 
 from dstrain.runtime import torch_private
 from dstrain.runtime.joining import join_ranks
@@ -16,7 +16,7 @@ from dstrain.training.engine.engine import Engine
 
 
 def test_only_one_file_reaches_into_each_library():
-    private = re.compile(r"\b(torch|dist|deepspeed|F|nn)(\.\w+)*\._(?!_version__)\w")
+    private = re.compile(r"\b(torch|dist|deepspeed|F|nn)(\.\w+)*\._(?!_version__|_name__)\w")
     users = {
         path.name for path in (ROOT / "dstrain").rglob("*.py") if private.search(path.read_text())
     }
@@ -41,7 +41,7 @@ def test_torchs_private_names(monkeypatch):
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_deepspeeds_private_names(data, monkeypatch, stage):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    give_cpu_fp16(monkeypatch, True)
     task, ranks = tiny_task(data), join_ranks()
     objective, copy = task.new_objective(), task.new_objective().model
     expected = {name: weight.clone() for name, weight in objective.model.state_dict().items()}

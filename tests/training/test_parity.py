@@ -6,7 +6,16 @@ import shutil
 import pytest
 import torch
 from rank_jobs import run_on_ranks
-from support import assert_same_run, best_weights, distance, metrics, summary, tiny_task, train_tiny
+from support import (
+    assert_same_run,
+    best_weights,
+    distance,
+    give_cpu_fp16,
+    metrics,
+    summary,
+    tiny_task,
+    train_tiny,
+)
 from taping import taped
 
 from dstrain.model.initialisation import initialise
@@ -308,7 +317,7 @@ def test_the_default_on_hardware_with_bf16_follows_fp32(data, references, tmp_pa
 @pytest.mark.slow
 def test_fp16_lowers_its_loss_scale_and_resumes_with_it(data, tmp_path, monkeypatch, stage):
     # Any CPU can emulate fp16; only the check is overridden.
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    give_cpu_fp16(monkeypatch, True)
     config = tmp_path / "fp16.json"
     fp16 = {"enabled": True, "initial_scale_power": 21, "hysteresis": 1}
     config.write_text(json.dumps({"fp16": fp16, "zero_optimization": {"stage": stage}}))

@@ -16,6 +16,7 @@ from support import (
     assert_same_run,
     best_weights,
     distance,
+    give_cpu_fp16,
     last_checkpoint,
     metrics,
     refusal,
@@ -233,7 +234,7 @@ def test_lasting_non_finite_steps_stop_the_run_and_keep_the_good_checkpoint(
 def test_lasting_overflow_in_fp16_stops_with_a_message_and_keeps_good_checkpoints(
     data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    give_cpu_fp16(monkeypatch, True)
     poison(monkeypatch, lambda call: call > 4)
     with pytest.raises(RunError, match="last 25 steps"):
         train_tiny(
