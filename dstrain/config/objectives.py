@@ -3,7 +3,15 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import ConfigDict, Discriminator, Field, PositiveInt, Tag, model_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from dstrain.base.errors import UserError, first_line
 from dstrain.config.settings import Fraction, Settings
@@ -58,6 +66,12 @@ class ObjectiveSettings(Settings):
 
 class TranslationSettings(ObjectiveSettings):
     search = "beam"
+
+    agreement: NonNegativeFloat = 0.0
+
+    def _options(self, model: "ModelSettings") -> dict[str, bool]:
+        can_differ = bool(model.dropout or not self.agreement)
+        return super()._options(model) | {"model.dropout above 0 for agreement": can_differ}
 
 
 class MaskPredictSettings(ObjectiveSettings):

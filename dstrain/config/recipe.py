@@ -117,6 +117,9 @@ def _extended(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -
 
 
 def _checked_keys(values: dict[str, Any], where: str) -> dict[str, Any]:
+    """One layer of a recipe. If it sets a regulariser, it overrules the automatic choice."""
+    if values.keys() & {"model.dropout", "objective.agreement"}:
+        values = {"train.regularise": False} | values
     known = known_keys()
     for key in values:
         # An objective checks its own keys.

@@ -60,6 +60,7 @@ class TrainSettings(Settings):
     activation_checkpointing: bool = False
     compile: bool | None = None
     max_skipped_steps: PositiveInt = 25
+    regularise: bool = False
     shape_from_parent: bool = False
     freeze: Annotated[tuple[str, ...] | None, _AT_COMMAS] = None
     freeze_steps: NonNegativeInt = 0

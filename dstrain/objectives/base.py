@@ -43,6 +43,11 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     @property
+    def passes(self) -> int:
+        """How many times training runs `hidden_states` on each batch."""
+        return 1
+
+    @property
     def added_tokens(self) -> list[int]:
         return [start + end for start, end in self.framing]
 
@@ -87,14 +92,16 @@ class Objective(nn.Module):
         loss, accuracy = (sums[name] / sums["labels"] for name in ("nll", "correct"))
         return {"loss": loss, "perplexity": perplexity(loss), "accuracy": accuracy}
 
-    def token_losses(self, batch: Batch, hidden: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def token_losses(
+        self, batch: Batch, hidden: Tensor, labels: Tensor, agreement: float = 0.0
+    ) -> dict[str, Tensor]:
         weight: Tensor = self.model.output_tokens.weight
         bias: Tensor | None = self.model.output_bias
         if (pieces := batch.extras.get("output_pieces")) is not None:
             weight = weight.index_select(0, pieces)
             bias = None if bias is None else bias.index_select(0, pieces)
             labels = torch.searchsorted(pieces, labels).where(labels != IGNORED, IGNORED)
-        return self.output_loss(hidden, weight, bias, labels)
+        return self.output_loss(hidden, weight, bias, labels, agreement)
 
     def new_batch(
         self,
@@ -110,8 +117,10 @@ class Objective(nn.Module):
         """Any decoder pass after the first predicts every target token."""
         outputs = self.model.output_tokens.num_embeddings if pieces is None else len(pieces)
         logits = (len(labels) + (decoder_passes - 1) * int(lengths[-1].sum())) * outputs
-        flops = 3 * forward_flops(
-            self.model.settings, logits, *lengths, decoder_passes=decoder_passes
+        flops = (
+            3
+            * self.passes
+            * forward_flops(self.model.settings, logits, *lengths, decoder_passes=decoder_passes)
         )
         tokens, size = sum(int(side.sum()) for side in lengths), len(inputs[-1].tokens)
         padding = sum(len(text.tokens) for text in inputs) - tokens

@@ -17,7 +17,7 @@ _MIN_CHUNK_ROWS = 512
 # A CPU compiles and keeps a half-precision kernel for each shape: 1.5 MB for every label count.
 _ROW_STEP = 64
 
-CrossEntropy = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor, Tensor]]
+CrossEntropy = Callable[[Tensor, Tensor, float, float], tuple[Tensor, Tensor, Tensor]]
 
 
 def perplexity(nll: float) -> float:
@@ -31,21 +31,40 @@ def chunk_rows(vocabulary_size: int, device: torch.device) -> int:
 
 
 def cross_entropy(
-    logits: Tensor, labels: Tensor, smoothing: float
+    logits: Tensor, labels: Tensor, smoothing: float, agreement: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's smoothed loss, its plain one, and the former's gradient. `logits` are spent."""
+    """Each row's smoothed loss, its plain one, and the former's gradient. `logits` are spent.
+
+    With `agreement`, rows come in twos, and each adds that times its KL divergence to the other.
+    """
     is_fused, size = torch.compiler.is_compiling(), logits.shape[1]
     table = logits.to(torch.promote_types(logits.dtype, torch.float32))
     # Unless the compiler fuses them, passes that overwrite one table spare much traffic.
     table = table.log_softmax(-1) if is_fused else torch.log_softmax(table, -1, out=table)
     nll = -table.gather(1, labels[:, None])[:, 0]
     loss = (1 - smoothing) * nll - smoothing * table.mean(-1) if smoothing else nll.clone()
-    grad = table.exp_().sub_(smoothing / size) if smoothing else table.exp_()
+    if agreement:
+        gaps = _from_partner(table)
+        chances = table.exp_()
+        divergence = gaps.mul_(chances).sum(1, keepdim=True)
+        loss += agreement * divergence[:, 0]
+        gaps.addcmul_(chances, divergence, value=-1).add_(_from_partner(chances))
+        grad = chances.add_(gaps, alpha=agreement)
+    else:
+        grad = table.exp_()
+    if smoothing:
+        grad.sub_(smoothing / size)
     if is_fused:
         grad -= (1 - smoothing) * (torch.arange(size, device=labels.device) == labels[:, None])
     else:
         grad.scatter_add_(1, labels[:, None], grad.new_full((len(labels), 1), smoothing - 1))
     return loss, nll, grad.to(logits.dtype)
+
+
+def _from_partner(rows: Tensor) -> Tensor:
+    """Each row minus the other of its two."""
+    twos = rows.unflatten(0, (-1, 2))
+    return twos.flip(1).neg_().add_(twos).flatten(0, 1)
 
 
 class OutputLoss:
@@ -56,7 +75,12 @@ class OutputLoss:
     cross_entropy: CrossEntropy = staticmethod(cross_entropy)
 
     def __call__(
-        self, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor
+        self,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        agreement: float = 0.0,
     ) -> dict[str, Tensor]:
         """Sums: the smoothed `loss`, the plain `nll` and, in evaluation, `correct`."""
         kind = hidden.device.type
@@ -66,7 +90,9 @@ class OutputLoss:
             bias = None if bias is None else bias.to(dtype)
         learns = torch.is_grad_enabled()
         with torch.autocast(kind, enabled=False):
-            loss, nll, correct = _EarlyGradients.apply(hidden, weight, bias, labels, learns, self)
+            loss, nll, correct = _EarlyGradients.apply(
+                hidden, weight, bias, labels, learns, self, agreement
+            )
         return {"loss": loss, "nll": nll} | ({} if learns else {"correct": correct})
 
 
@@ -76,9 +102,9 @@ class _EarlyGradients(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
-        learns: bool, loss: OutputLoss,
+        learns: bool, loss: OutputLoss, agreement: float,
     ) -> tuple[Tensor, ...]:  # fmt: skip
-        inputs = hidden, weight, bias, labels, loss.smoothing, learns
+        inputs = hidden, weight, bias, labels, loss.smoothing, agreement, learns
         if hidden.is_cpu and loss.cross_entropy is cross_entropy:
             sums, *ctx.grads = _for_real_labels(*inputs)
         else:
@@ -91,24 +117,24 @@ class _EarlyGradients(torch.autograd.Function):
     def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
         grads, ctx.grads = zip(ctx.grads, ctx.needs_input_grad, strict=False), None
         scaled = (grad.mul_(output_grads[0]) if is_needed else None for grad, is_needed in grads)
-        return *scaled, None, None, None
+        return *scaled, None, None, None, None
 
 
 @torch.library.custom_op("dstrain::output_loss", mutates_args=())
 def _for_real_labels(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float,
-    learns: bool,
+    agreement: float, learns: bool,
 ) -> list[Tensor]:  # fmt: skip
     """A CPU can count its labels at no cost, and skip the spare places."""
     count = int((labels != IGNORED).sum())
-    inputs = hidden[:count], weight, bias, labels[:count], smoothing, learns
+    inputs = hidden[:count], weight, bias, labels[:count], smoothing, agreement, learns
     sums, hidden_grad, *others = _in_chunks(*inputs, cross_entropy)
     return [sums, F.pad(hidden_grad, (0, 0, 0, len(labels) - count)), *others]
 
 
 def _in_chunks(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float,
-    learns: bool, of_chunk: CrossEntropy,
+    agreement: float, learns: bool, of_chunk: CrossEntropy,
 ) -> list[Tensor]:  # fmt: skip
     """The sums of loss, nll and right guesses, then the gradients of hidden, weight and bias."""
     count, exact = len(labels), torch.promote_types(hidden.dtype, torch.float32)
@@ -128,7 +154,7 @@ def _in_chunks(
         logits = F.linear(hidden[chunk], weight, bias)
         if not learns:
             sums[2] += ((logits.argmax(-1) == labels[chunk]) * is_real[chunk].to(exact)).sum()
-        loss, nll, grad = of_chunk(logits, labels[chunk], smoothing)
+        loss, nll, grad = of_chunk(logits, labels[chunk], smoothing, agreement)
         sums[:2] += (torch.stack([loss, nll]) * is_real[chunk]).sum(1)
         if not learns:
             continue

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dstrain.config.objectives import ObjectiveSettings, TranslationSettings
@@ -21,6 +22,14 @@ class Translation(Objective):
         # `collate` turns the starts into the language tokens.
         has_tokens = bool(self.model.language_tokens)
         return (self.model.settings.source_start_token or has_tokens, True), (has_tokens, True)
+
+    @property
+    def agreement(self) -> float:
+        return self.settings.agreement if isinstance(self.settings, TranslationSettings) else 0.0
+
+    @property
+    def passes(self) -> int:
+        return 2 if self.agreement else 1
 
     def collate(self, rows: Sequence[Row], sizes: Sequence[int], sentences: int = 0) -> Batch:
         source, target = join_blocks([row.block for row in rows])
@@ -45,6 +54,15 @@ class Translation(Objective):
             ),
             as_packed(target, self.by_sentence(rows, 1, model.language_id), sizes[1]),
         )
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        if not (self.agreement and self.training):
+            return super().forward(batch)
+        # R-Drop (Liang et al. 2021): two passes, with their own dropout, should predict alike.
+        passes = [self.hidden_states(batch).index_select(0, batch.label_places) for _ in range(2)]
+        hidden, labels = torch.stack(passes, 1), torch.stack([batch.labels] * 2, 1)
+        sums = self.token_losses(batch, hidden.flatten(0, 1), labels.flatten(), 2 * self.agreement)
+        return {name: value / 2 for name, value in sums.items()}
 
     def hidden_states(self, batch: Batch) -> Tensor:
         source, target = batch.inputs

@@ -25,5 +25,6 @@ schedule:
 train:
   tokens_per_update: 3072  # Smaller updates suit only the shortest runs.
   default_epochs: 3
+  regularise: true
 valid:
   every_steps: 500

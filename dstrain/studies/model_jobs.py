@@ -11,6 +11,7 @@ from dstrain.config.recipe import as_yaml
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols
+from dstrain.runs.records import RunRecord
 from dstrain.studies.data_jobs import DataJobs, Vocabulary
 from dstrain.studies.folder import Job
 from dstrain.studies.imports import Import
@@ -92,7 +93,9 @@ class ModelJobs:
         after = [*data, *(parent.job for parent in parents.values())]
         # Without defaults, so that a key added by a later release changes no identity.
         decisive = recipe.model_dump(mode="json", exclude=INCIDENTAL, exclude_defaults=True)
-        identity = digest([decisive, engine, stage.needs, [x.id for x in after], list(parents)])
+        identity = self._identity(
+            decisive, [engine, stage.needs, [x.id for x in after], list(parents)]
+        )
         frozen = self._copy(identity, f"{recipe_name}.yaml", as_yaml(recipe))
         if config:
             config = self._copy(identity, f"{config.stem}.json", config.read_text("utf-8"))
@@ -103,6 +106,16 @@ class ModelJobs:
         originals = [corpora[stages.original(key)] for key in stages.data_of(stage)]
         self.trainings.setdefault(identity, Training(recipe, config, originals, parents))
         return Model.trained(job, vocabulary, recipe, directions, corpora, parents.values())
+
+    def _identity(self, recipe: dict[str, Any], others: list[Any]) -> str:
+        """A run stored before shipped recipes had `train.regularise` keeps its identity."""
+        train = {key: each for key, each in recipe.get("train", {}).items() if key != "regularise"}
+        earlier = {key: each for key, each in (recipe | {"train": train}).items() if each != {}}
+        identity = digest([earlier, *others])
+        records = map(RunRecord.read, (self._jobs.root / "runs").glob(f"[!.]*-{identity}"))
+        if any(each and each.recipe["train"].get("regularise", True) for each in records):
+            return identity
+        return digest([recipe, *others])
 
     def _corpora(self, name: str, vocabulary: Vocabulary) -> dict[str, Job]:
         stages, stage = self._stages, self._stages[name]

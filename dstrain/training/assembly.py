@@ -36,6 +36,7 @@ from dstrain.training.memory import (
 )
 from dstrain.training.parents import Parents
 from dstrain.training.record import continue_run, describe
+from dstrain.training.regularisation import rate_for_choice
 from dstrain.training.request import Request
 from dstrain.training.selection import Selection
 from dstrain.training.task import Task
@@ -48,8 +49,9 @@ def run_training(request: Request, ranks: Ranks, should_stop: ShouldStop) -> dic
     mirrors = ranks.is_first and request.recipe.tracking.mlflow and jobs_write_to_mlflow()
     with ExitStack() as cleanup:
         with ranks.progress.unhurried():
+            rate = rate_for_choice(request.recipe, ranks)
             with ranks.together():
-                task, parents = request.plan()
+                task, parents = request.plan(rate)
                 load_engine_settings(request.ds_config, None)
                 if ranks.is_first:
                     cleanup.enter_context(run.claimed())

@@ -39,7 +39,7 @@ def row_activation_bytes(task: Task, objective: Objective, shape: RowShape) -> i
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         objective.hidden_states(batch)
-    return sum(
+    return objective.passes * sum(
         tensor.untyped_storage().nbytes() for key, tensor in kept.items() if key not in weights
     )
 

@@ -28,6 +28,7 @@ _FREE_TO_CHANGE = (
     "train.micro_batch_tokens",
     "train.activation_checkpointing",
     "train.compile",
+    "train.regularise",
     "train.max_skipped_steps",
     "valid.every_steps",
     "average.",
@@ -63,6 +64,10 @@ def _compared(run: RunDefinition) -> dict[str, Any]:
     return flatten(recipe | run.data.fingerprints | {"init": run.parents.weights})
 
 
+def has_begun(run: RunFolder) -> bool:
+    return bool(list_checkpoints(run.checkpoints)) or run.model.exists()
+
+
 def continue_run(run: RunFolder, wanted: RunDefinition) -> tuple[str, bool]:
     """The run's id, and whether it has already finished as asked."""
     earlier = RunRecord.read(run.path)
@@ -74,7 +79,7 @@ def continue_run(run: RunFolder, wanted: RunDefinition) -> tuple[str, bool]:
         if not key.startswith(_FREE_TO_CHANGE)
     ]
     has_checkpoint = bool(list_checkpoints(run.checkpoints))
-    if forbidden and (has_checkpoint or run.model.exists()):
+    if forbidden and has_begun(run):
         raise UserError(
             f"{run.path} holds a run with other settings or data: {'; '.join(forbidden)}. "
             "Resume with the earlier ones, or give --out a new folder."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,12 +10,13 @@ import torch
 from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runs.folder import RunFolder
-from dstrain.runs.records import DataRecord, RunDefinition
+from dstrain.runs.records import DataRecord, RunDefinition, RunRecord
 from dstrain.training.engine.ds_config import load_engine_settings
 from dstrain.training.freezing import freeze
 from dstrain.training.parent_vocabularies import check_vocabularies
 from dstrain.training.parents import Parents
-from dstrain.training.record import continue_run
+from dstrain.training.record import continue_run, has_begun
+from dstrain.training.regularisation import regularised
 from dstrain.training.task import Task
 
 
@@ -30,14 +32,19 @@ class Request:
     started_at: float
     profiles: bool = False
 
-    def plan(self) -> tuple[Task, Parents]:
+    def plan(self, rate: float = 0.0) -> tuple[Task, Parents]:
+        """`rate` is that of `rate_for_choice`."""
+        run = RunFolder(self.out)
         corpora = [PreparedCorpus(location) for location in self.data]
-        parents = Parents.find(self.parents, self.recipe, RunFolder(self.out))
+        parents = Parents.find(self.parents, self.recipe, run)
         recipe, record = parents.adapt(self.recipe), parents.record
         check_vocabularies(parents, recipe, corpora)
-        task = Task.plan(
-            recipe, *corpora, language_tokens=record.language_tokens, origins=record.origins
-        )
+        plan = partial(Task.plan, language_tokens=record.language_tokens, origins=record.origins)
+        task = plan(recipe, *corpora)
+        earlier = RunRecord.read(run.path) if has_begun(run) else None
+        chosen = regularised(task, earlier.settings if earlier else None, rate)
+        if chosen is not task.recipe:
+            task = plan(chosen, *corpora)
         parents.match(task)
         if recipe.train.freeze:
             freeze(task.empty_objective(torch.device("meta")).model, recipe.train.freeze)

@@ -19,6 +19,7 @@ from dstrain.training.assembly import assemble
 from dstrain.training.engine.ds_config import EngineSettings, load_engine_settings
 from dstrain.training.memory import CPU_MICRO_BATCH_TOKENS, Room
 from dstrain.training.record import describe
+from dstrain.training.regularisation import rate_for_choice
 from dstrain.training.request import Request
 from dstrain.training.task import Task
 
@@ -76,7 +77,7 @@ def run_trial(request: Request, ranks: Ranks, seconds: float) -> Trial:
     is_gpu = ranks.device.type == "cuda"
     with tempfile.TemporaryDirectory(prefix="dstrain-trial-") as folder:
         run, request = RunFolder(folder), replace(request, out=folder)
-        task, parents = request.plan()
+        task, parents = request.plan(rate_for_choice(request.recipe, ranks))
         objective = task.empty_objective(torch.device("meta"))
         task, share = _for_trial(task, task.row_shape(objective).rows, is_gpu)
         settings = load_engine_settings(request.ds_config, ranks.device)

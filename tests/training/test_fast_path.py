@@ -22,6 +22,7 @@ CPU = torch.device("cpu")
 OBJECTIVES = {
     "translation": ("translate-tiny", {}),
     "papers' translation": ("nakazawa-baseline", {}),
+    "agreement": ("translate-tiny", {"objective.agreement": 1}),
     "mask-predict": ("imamura-equation2", {}),
     "drafts": ("mask-predict-tiny", {"objective.glancing": 0.5, "objective.correction": 0.3}),
     "mlm": ("mlm-tiny", {}),

@@ -1,0 +1,49 @@
+"""`train.regularise`: dropout and agreement for a run that could learn its corpus by heart."""
+
+from math import inf
+
+import torch
+
+from dstrain.base.messages import log
+from dstrain.config.recipe import with_keys
+from dstrain.config.schema import Recipe
+from dstrain.runtime.devices import has_native_bf16, matmul_rate
+from dstrain.runtime.ranks import Ranks
+from dstrain.training.task import Task
+
+_KEYS = {"model.dropout": 0.2, "objective.agreement": 1.0}
+# With fewer, the second pass costs more than it gains.
+_LEAST_EPOCHS, _LEAST_WEIGHTS_PER_TOKEN = 30, 4
+# A step does about three operations for each weight and token, at this share of the matmul rate.
+_UTILIZATION = 0.35
+
+
+def rate_for_choice(recipe: Recipe, ranks: Ranks) -> float:
+    """The job's matmul rate, if a limit in minutes must be turned into epochs."""
+    if not (recipe.train.regularise and recipe.train.max_minutes):
+        return 0.0
+    dtype = torch.bfloat16 if has_native_bf16(ranks.device) else torch.float32
+    return ranks.sum([matmul_rate(ranks.device, dtype)])[0]
+
+
+def regularised(task: Task, settled: Recipe | None, rate: float) -> Recipe:
+    """A run that has begun keeps the choice that it has `settled` on."""
+    recipe, train = task.recipe, task.recipe.train
+    if not train.regularise or recipe.objective.name != "translation":
+        return recipe
+    if settled:
+        agreement = settled.objective.model_dump().get("agreement")
+        stored = {"model.dropout": settled.model.dropout, "objective.agreement": agreement}
+        return with_keys(recipe, stored) if settled.train.regularise and agreement else recipe
+    tokens = sum(task.tokens_per_side(task.empty_objective(torch.device("meta"))))
+    seconds = 60 * train.max_minutes if train.max_minutes else None
+    epochs = min(
+        train.epoch_limit or inf,
+        (train.max_steps or inf) * train.tokens_per_update / tokens,
+        seconds * rate * _UTILIZATION / (3 * task.parameters * tokens) if seconds else inf,
+    )
+    if epochs < _LEAST_EPOCHS or task.parameters < _LEAST_WEIGHTS_PER_TOKEN * tokens:
+        return recipe
+    keys = " ".join(f"{key}={value:g}" for key, value in _KEYS.items())
+    log.info("Using %s, as the limit allows about %.0f epochs of a small corpus.", keys, epochs)
+    return with_keys(recipe, _KEYS)

@@ -1,0 +1,85 @@
+"""Agreement between two dropout passes, and when a recipe chooses it."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import TINY, assert_same_run, metrics, train_tiny
+
+import dstrain
+from dstrain.config.recipe import load_recipe
+from dstrain.objectives import loss
+from dstrain.training.request import Request
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_the_agreed_loss_and_its_gradients_follow_the_formula(monkeypatch, is_fused):
+    monkeypatch.setattr(loss, "chunk_rows", lambda *_: 64)
+    torch.manual_seed(0)
+    shapes = (200, 8), (30, 8), (30,)
+    inputs = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
+    labels = torch.randint(30, (100,)).repeat_interleave(2)
+    labels[180:] = loss.IGNORED
+    output_loss = loss.OutputLoss(0.1)
+    if is_fused:
+        output_loss.cross_entropy = lambda *given: loss.cross_entropy(*given)
+    ours = output_loss(*inputs, labels, 1.5)["loss"]
+    table = F.linear(*inputs)[:180].log_softmax(-1)
+    first, second = table[::2], table[1::2]
+    expected = F.cross_entropy(table, labels[:180], label_smoothing=0.1, reduction="sum")
+    expected = expected + 1.5 * ((first.exp() - second.exp()) * (first - second)).sum()
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, inputs) for each in (ours, expected)))
+
+
+def test_two_equal_passes_train_as_one(data, tmp_path):
+    train_tiny(data, tmp_path / "one")
+    train_tiny(data, tmp_path / "two", {"objective.agreement": 1, "model.dropout": 1e-9})
+    assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "one"), abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def few_pairs(text, data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("few")
+    splits = {"train": text / "test", "dev": text / "dev"}
+    dstrain.prepare(out=out, src="zh", tgt="ja", vocab=data, **splits)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("keys", "rate", "agreement"),
+    [
+        ({}, 0, 0),
+        ({"train.max_epochs": 40}, 0, 1),
+        ({"train.max_steps": 1000}, 0, 1),
+        ({"train.max_steps": 1000, "train.max_epochs": 5}, 0, 0),
+        ({"train.max_minutes": 1}, 1e11, 1),
+        ({"train.max_minutes": 1}, 1e9, 0),
+        ({"train.max_epochs": 40, "model.dropout": 0}, 0, 0),
+        ({"train.max_epochs": 40, "objective.agreement": 0}, 0, 0),
+    ],
+)
+def test_only_many_epochs_of_a_small_corpus_are_regularised(
+    few_pairs, tmp_path, keys, rate, agreement
+):
+    request = Request("", load_recipe("translate-tiny", keys), [few_pairs], tmp_path, None, {}, 0)
+    recipe = request.plan(rate)[0].recipe
+    assert (recipe.objective.agreement, recipe.model.dropout) == (agreement, 0.2 * agreement)
+
+
+def test_a_run_resumes_exactly_and_keeps_its_choice(few_pairs, tmp_path):
+    keys = {key: value for key, value in TINY.items() if key != "model.dropout"}
+    keys |= {"train.max_steps": 60, "checkpoint.every_steps": 50}
+
+    def train(out, **changes):
+        dstrain.train("translate-tiny", data=few_pairs, out=out, overrides=keys | changes)
+        return json.loads((out / "run.json").read_text())["recipe"]["objective"]["agreement"]
+
+    assert train(tmp_path / "whole") == 1
+    later = shutil.ignore_patterns("summary.json", "model", "step-*60")
+    assert train(shutil.copytree(tmp_path / "whole", tmp_path / "cut", ignore=later)) == 1
+    assert_same_run(tmp_path / "cut", tmp_path / "whole")
+    assert train(tmp_path / "short", **{"train.max_steps": 2}) == 0
+    assert train(tmp_path / "short") == 0
