@@ -23,10 +23,15 @@ COMMON = ["valid.every_steps=0", "tracking.mlflow=false"]
 
 
 def language_of(text: str) -> str:
-    """By script, which is enough for these three."""
-    if re.search("[\u3041-\u30fa]", text):
-        return "ja"
-    return "zh" if re.search("[\u4e00-\u9fff]", text) else "en"
+    """By script. Text with a few words left untranslated still counts as its own language."""
+    kana, han, words = (
+        len(re.findall(pattern, text))
+        for pattern in ("[\u3041-\u3096]", "[\u4e00-\u9fff]", "[A-Za-z]+")
+    )
+    # Japanese grammar is in hiragana, and technical Chinese and Japanese hold many Latin words.
+    if 4 * (kana + han) <= words:
+        return "en"
+    return "ja" if 10 * kana > kana + han else "zh"
 
 
 def prepare(out: Path, corpus: Path, source: str, target: str, *flags: object) -> Path:
