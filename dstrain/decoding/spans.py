@@ -45,6 +45,14 @@ def digits(number: str) -> str:
     return regex.sub(r"\D", "", unicodedata.normalize("NFKC", number))
 
 
+def places_inside_urls(text: str) -> set[int]:
+    return {
+        place
+        for each in regex.finditer(_URL, text)
+        for place in range(each.start() + 1, each.start() + len(_without_punctuation(each[0])))
+    }
+
+
 def numbers_in(text: str) -> Iterator[Span]:
     return (Span(*each.span(), each[0], True) for each in regex.finditer(_NUMBER, text))
 

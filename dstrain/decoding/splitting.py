@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from heapq import nlargest
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import itemgetter
 
 from dstrain.base.languages import is_unspaced
@@ -11,6 +11,7 @@ from dstrain.corpus.lines import as_one_line
 from dstrain.corpus.normalising import composed
 from dstrain.corpus.splitting import is_segmented, split_sentences
 from dstrain.data.tokenizer import Tokenizer
+from dstrain.decoding.spans import places_inside_urls
 
 _FINER_BREAKS = (re.compile("[、，；;：]|[,:] "), re.compile(" +"))
 
@@ -29,10 +30,19 @@ def split_line(
         if space in line and not has_piece(vocabulary, space):
             line = line.replace(space, " ")
     is_whole = whole_lines and _fits(line, vocabulary, max_tokens)
-    sentences = [line] if is_whole else split_sentences(line, language)
+    sentences = [line] if is_whole else _sentences(line, language)
     if len(sentences) > 1:
         sentences = [sentence.strip() for sentence in sentences]
     return [sentence for sentence in sentences if sentence.strip()]
+
+
+def _sentences(line: str, language: str) -> list[str]:
+    """The ? or ! of a URL ends nothing."""
+    sentences = split_sentences(line, language)
+    if len(sentences) == 1:
+        return sentences
+    cuts = sorted(set(accumulate(map(len, sentences))) - places_inside_urls(line))
+    return [line[start:stop] for start, stop in pairwise([0, *cuts])]
 
 
 def has_piece(vocabulary: Tokenizer, character: str) -> bool:

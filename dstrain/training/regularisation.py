@@ -15,7 +15,7 @@ _KEYS = {"model.dropout": 0.2, "objective.agreement": 1.0}
 # With fewer, the second pass costs more than it gains.
 _LEAST_EPOCHS, _LEAST_WEIGHTS_PER_TOKEN = 30, 4
 # A step does about three operations for each weight and token, at this share of the matmul rate.
-_UTILIZATION = 0.35
+_UTILIZATION = 0.5
 
 
 def rate_for_choice(recipe: Recipe, ranks: Ranks) -> float:

@@ -19,7 +19,7 @@ from dstrain.decoding.spans import copied_spans
 from dstrain.model.stored import StoredModel
 from dstrain.runs.records import Provenance
 
-THINGS = ["https://example.org/a?b=1", "ai@example.org", "90817", "👩‍💻", "Ωμέγα", "∰"]
+THINGS = ["https://example.org/a7?b=1!2", "ai@example.org", "90817", "👩‍💻", "Ωμέγα", "∰"]
 
 
 def spans_of(sentence, direction=ZH_JA):
