@@ -1,6 +1,6 @@
 """What `filter` drops from a corpus with a fifth of its pairs spoilt, and what training gains.
 
-python -m benchmarks filtering CORPUS zh ja WORK [--pairs 60000] [--epochs 2] [--no-training]
+python -m benchmarks filtering CORPUS zh ja WORK [--pairs 60000] [--epochs 1] [--no-training]
 
 The judge is trained on the spoilt corpus, in both directions. The same command resumes.
 """
@@ -15,7 +15,7 @@ from benchmarks.small_corpus import bleu, sampled
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--pairs", type=int, default=60000)
-    parser.add_argument("--epochs", type=float, default=2, help="of the judge")
+    parser.add_argument("--epochs", type=float, default=1, help="of the judge")
     parser.add_argument("--no-training", action="store_true")
     options, draw = parser.parse_args(), random.Random(1)
     work, languages = options.work, [options.src, options.tgt]
