@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -48,6 +49,15 @@ def metrics(out: Path, key: str = "loss") -> list[dict]:
     """The whole lines that have `key`."""
     text = (out / "metrics.jsonl").read_text() if (out / "metrics.jsonl").exists() else ""
     return [line for line in map(json.loads, text.split("\n")[:-1]) if key in line]
+
+
+def in_format_1(run: Path, copy: Path) -> Path:
+    """A copy of a bilingual run's model that release 0.1.0 can read."""
+    path = shutil.copytree(run / "model", copy) / "config.json"
+    config = json.loads(path.read_text()) | {"format": 1}
+    config["model"].pop("lm_head", None)
+    path.write_text(json.dumps(config))
+    return copy
 
 
 def side_file(corpus: Path, split: str, language: str) -> Path:

@@ -19,7 +19,16 @@ from pathlib import Path
 from statistics import fmean, median
 
 import dstrain
-from benchmarks.common import DSTRAIN, PEERS, corpus_parser, hardware, metrics, run, train
+from benchmarks.common import (
+    DSTRAIN,
+    PEERS,
+    corpus_parser,
+    hardware,
+    in_format_1,
+    metrics,
+    run,
+    train,
+)
 from benchmarks.peers.eole_runner import Eole, rates_in
 from benchmarks.speed.against_transformers import PIECES, prepare_text, transformers_rates
 from dstrain.config.recipe import load_recipe
@@ -124,7 +133,8 @@ class Benchmark:
         sources = self.work / "sources"
         sources.write_text("".join(f"{source}\n" for source, _ in pairs), "utf-8")
         script = PEERS / "search_rate.py"
-        words = script, self.work / "translate-base", sources, singles, 5
+        model = in_format_1(self.work / "translate-base", self.work / "format-1")
+        words = script, model, sources, singles, 5
         sides = []
         for checkout in (Path(dstrain.__file__).parents[1], self.options.baseline.resolve()):
             paths = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
