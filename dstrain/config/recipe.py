@@ -15,6 +15,11 @@ from dstrain.config.yaml_files import read_mapping
 
 # A recipe or a study: a shipped name, a YAML file, or what such a file would hold.
 type Described = str | Path | Mapping[str, Any]
+# Each of these switches has the other keys chosen from the corpus, the model and the limit.
+AUTOMATIC = {
+    "train.regularise": {"model.dropout", "objective.agreement"},
+    "train.scale_epochs": {"train.default_epochs"},
+}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -117,9 +122,8 @@ def _extended(content: dict[str, Any], path: Path, children: tuple[Path, ...]) -
 
 
 def _checked_keys(values: dict[str, Any], where: str) -> dict[str, Any]:
-    """One layer of a recipe. If it sets a regulariser, it overrules the automatic choice."""
-    if values.keys() & {"model.dropout", "objective.agreement"}:
-        values = {"train.regularise": False} | values
+    """One layer of a recipe. A key that it sets overrules the automatic choice of that key."""
+    values = {x: False for x, keys in AUTOMATIC.items() if values.keys() & keys} | values
     known = known_keys()
     for key in values:
         # An objective checks its own keys.

@@ -55,6 +55,7 @@ class TrainSettings(Settings):
     max_epochs: PositiveFloat | None = None
     max_minutes: PositiveFloat | None = None
     default_epochs: PositiveFloat = 10
+    scale_epochs: bool = False
     tokens_per_update: Annotated[int, Field(ge=1, le=1 << 24)] = 4096
     micro_batch_tokens: PositiveInt | None = None
     activation_checkpointing: bool = False
@@ -66,10 +67,12 @@ class TrainSettings(Settings):
     freeze_steps: NonNegativeInt = 0
 
     @property
+    def has_limit(self) -> bool:
+        return bool(self.max_steps or self.max_minutes or self.max_epochs)
+
+    @property
     def epoch_limit(self) -> float | None:
-        if self.max_steps or self.max_minutes or self.max_epochs:
-            return self.max_epochs
-        return self.default_epochs
+        return self.max_epochs if self.has_limit else self.default_epochs
 
 
 class ValidSettings(Settings):

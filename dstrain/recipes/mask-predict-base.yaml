@@ -12,3 +12,4 @@ objective:
   full_masks: true
 train:
   default_epochs: 50
+  scale_epochs: true

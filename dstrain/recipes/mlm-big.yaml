@@ -9,5 +9,6 @@ objective:
   label_smoothing: 0
 train:
   default_epochs: 10
+  scale_epochs: true
 valid:
   metric: loss

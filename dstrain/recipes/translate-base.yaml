@@ -13,6 +13,8 @@ schedule:
 train:
   tokens_per_update: 32768
   default_epochs: 20
+  scale_epochs: true
+  regularise: true
 valid:
   every_steps: 2000
 log:

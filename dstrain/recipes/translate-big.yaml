@@ -7,3 +7,4 @@ model:
   dropout: 0.2
 train:
   tokens_per_update: 65536
+  regularise: true

@@ -25,6 +25,7 @@ schedule:
 train:
   tokens_per_update: 3072  # Smaller updates suit only the shortest runs.
   default_epochs: 3
+  scale_epochs: true
   regularise: true
 valid:
   every_steps: 500

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dstrain.base.errors import UserError
 from dstrain.base.files import digest
 from dstrain.base.languages import Direction
-from dstrain.config.recipe import as_yaml
+from dstrain.config.recipe import AUTOMATIC, as_yaml
 from dstrain.config.schema import Recipe
 from dstrain.config.shipped import find_file
 from dstrain.data.symbols import BACK_TRANSLATION_TAG, checked_symbols
@@ -108,12 +108,13 @@ class ModelJobs:
         return Model.trained(job, vocabulary, recipe, directions, corpora, parents.values())
 
     def _identity(self, recipe: dict[str, Any], others: list[Any]) -> str:
-        """A run stored before shipped recipes had `train.regularise` keeps its identity."""
-        train = {key: each for key, each in recipe.get("train", {}).items() if key != "regularise"}
+        """A run stored before shipped recipes had automatic choices keeps its identity."""
+        switches = [key.removeprefix("train.") for key in AUTOMATIC]
+        train = {key: each for key, each in recipe.get("train", {}).items() if key not in switches}
         earlier = {key: each for key, each in (recipe | {"train": train}).items() if each != {}}
         identity = digest([earlier, *others])
         records = map(RunRecord.read, (self._jobs.root / "runs").glob(f"[!.]*-{identity}"))
-        if any(each and each.recipe["train"].get("regularise", True) for each in records):
+        if any(each and each.recipe["train"].get(x, True) for each in records for x in switches):
             return identity
         return digest([recipe, *others])
 

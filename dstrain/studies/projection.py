@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from dstrain.config.schema import Recipe
+from dstrain.training.duration import epoch_limit
 from dstrain.training.memory import too_few_tokens
 from dstrain.training.trial import Trial
 
@@ -54,8 +55,8 @@ def timing(trial: Trial, recipe: Recipe, devices: int, bandwidth: float) -> dict
     talking = (devices > 1) * traffic * 4 * trial.parameters / (bandwidth * 1e9)
     step = rows * trial.row_seconds + trial.update_seconds / (devices if stage else 1) + talking
     tokens, train, valid = trial.rows * trial.row_tokens, recipe.train, recipe.valid
-    most_tokens = (train.epoch_limit or math.inf) * trial.epoch_tokens
-    steps = min(train.max_steps or math.inf, most_tokens / tokens)
+    epochs = epoch_limit(train, trial.parameters, trial.epoch_tokens) or math.inf
+    steps = min(train.max_steps or math.inf, epochs * trial.epoch_tokens / tokens)
     validation = trial.validation_seconds / devices
     closing_validations = 2 if recipe.average.final else 1
     ending = trial.start_seconds + closing_validations * validation + trial.save_seconds

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dstrain.base.errors import UserError
-from dstrain.config.recipe import flatten
+from dstrain.config.recipe import AUTOMATIC, flatten
 from dstrain.runs.folder import RunFolder
 from dstrain.runs.records import EngineRecord, Hardware, RunDefinition, RunRecord, Summary
 from dstrain.runtime.devices import device_name
@@ -28,7 +28,7 @@ _FREE_TO_CHANGE = (
     "train.micro_batch_tokens",
     "train.activation_checkpointing",
     "train.compile",
-    "train.regularise",
+    *AUTOMATIC,
     "train.max_skipped_steps",
     "valid.every_steps",
     "average.",

@@ -11,6 +11,7 @@ from dstrain.config.schema import Recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.runs.folder import RunFolder
 from dstrain.runs.records import DataRecord, RunDefinition, RunRecord
+from dstrain.training.duration import with_duration
 from dstrain.training.engine.ds_config import load_engine_settings
 from dstrain.training.freezing import freeze
 from dstrain.training.parent_vocabularies import check_vocabularies
@@ -40,9 +41,10 @@ class Request:
         recipe, record = parents.adapt(self.recipe), parents.record
         check_vocabularies(parents, recipe, corpora)
         plan = partial(Task.plan, language_tokens=record.language_tokens, origins=record.origins)
-        task = plan(recipe, *corpora)
         earlier = RunRecord.read(run.path) if has_begun(run) else None
-        chosen = regularised(task, earlier.settings if earlier else None, rate)
+        settled = earlier.settings if earlier else None
+        task = with_duration(plan(recipe, *corpora), settled)
+        chosen = regularised(task, settled, rate)
         if chosen is not task.recipe:
             task = plan(chosen, *corpora)
         parents.match(task)

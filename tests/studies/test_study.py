@@ -177,6 +177,7 @@ def test_each_shipped_study_has_its_stages(text, tmp_path, name):
     found = dstrain.study(name, out=tmp_path / "out", slurm=site, dry_run=True, **corpus)
     jobs = {"nakazawa": 2 + 12 + 6, "imamura": 1 + 9 + 9, "zero": 1 + 10 + 10, "recipes": 1 + 4 + 4}
     jobs |= {"pretrained": 1 + 2 + 4 + 3, "multilingual": 4 + 1 + 2 + 5 + 8}
+    jobs |= {"distillation": 1 + 3 + 2}
     assert len(found["stages"]) == jobs[name.removesuffix("-tiny")]
     # An import runs before anything is submitted.
     assert len(found["scripts"]) == len(found["stages"]) - name.startswith("pretrained")

@@ -51,7 +51,8 @@ def few_pairs(text, data, tmp_path_factory):
 @pytest.mark.parametrize(
     ("keys", "rate", "agreement"),
     [
-        ({}, 0, 0),
+        ({}, 0, 1),
+        ({"train.default_epochs": 3}, 0, 0),
         ({"train.max_epochs": 40}, 0, 1),
         ({"train.max_steps": 1000}, 0, 1),
         ({"train.max_steps": 1000, "train.max_epochs": 5}, 0, 0),
