@@ -22,7 +22,7 @@ def main() -> None:
     work, old = options.work, prepare(options, None)
     text = sampled(options.new, [options.src, options.tgt], options.pairs, work / "text")
     parent, new, own = work / "parent", work / "new", work / "new-own-pieces"
-    train("translate-tiny", old, parent)
+    train("translate-tiny", old, parent, "train.max_epochs=3")
     dstrain.prepare(out=new, vocab=parent, **text)
     dstrain.prepare(out=own, vocab_size=2000, **text)
     train("translate-tiny", own, work / "alone", f"train.max_epochs={EPOCHS_ALONE}")

@@ -1,6 +1,6 @@
 """What `filter` drops from a corpus with a fifth of its pairs spoilt, and what training gains.
 
-python -m benchmarks filtering CORPUS zh ja WORK [--pairs 60000] [--epochs 1] [--no-training]
+python -m benchmarks filtering CORPUS zh ja WORK [--pairs 60000] [--epochs 1] [--steps 1000]
 
 The judge is trained on the spoilt corpus, in both directions. The same command resumes.
 """
@@ -16,7 +16,7 @@ def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--pairs", type=int, default=60000)
     parser.add_argument("--epochs", type=float, default=1, help="of the judge")
-    parser.add_argument("--no-training", action="store_true")
+    parser.add_argument("--steps", type=int, default=1000, help="on each corpus; 0 trains none")
     options, draw = parser.parse_args(), random.Random(1)
     work, languages = options.work, [options.src, options.tgt]
     text = sampled(options.corpus, languages, options.pairs, work / "text")
@@ -42,8 +42,8 @@ def main() -> None:
         own = {row for row, kind in zip(rows, kinds, strict=True) if kind == wanted}
         shares = " | ".join(f"{len(own - each) / len(own):.1%}" for each in left)
         print(f"| {wanted} | {len(own)} | {shares} |", flush=True)
-    for name in [] if options.no_training else ["clean", "noisy", "filtered"]:
-        train("translate-tiny", work / name, work / f"on-{name}")
+    for name in ["clean", "filtered", "noisy"] if options.steps else []:
+        train("translate-tiny", work / name, work / f"on-{name}", f"train.max_steps={options.steps}")
         print(f"{name}, dev and test BLEU: {bleu(work / f'on-{name}', work / name)}", flush=True)
 
 
