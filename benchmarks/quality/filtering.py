@@ -43,7 +43,9 @@ def main() -> None:
         shares = " | ".join(f"{len(own - each) / len(own):.1%}" for each in left)
         print(f"| {wanted} | {len(own)} | {shares} |", flush=True)
     for name in ["clean", "filtered", "noisy"] if options.steps else []:
-        train("translate-tiny", work / name, work / f"on-{name}", f"train.max_steps={options.steps}")
+        train(
+            "translate-tiny", work / name, work / f"on-{name}", f"train.max_steps={options.steps}"
+        )
         print(f"{name}, dev and test BLEU: {bleu(work / f'on-{name}', work / name)}", flush=True)
 
 

@@ -1,6 +1,6 @@
 """How soon `translate-tiny` reaches the test BLEU that eole reaches in 2,400 updates.
 
-python -m benchmarks time_to_bleu CORPUS zh ja WORK EOLE_COMMAND [--sooner 4 6] [key=value ...]
+python -m benchmarks time_to_bleu CORPUS zh ja WORK EOLE_COMMAND [--sooner 8 10] [key=value ...]
 
 For each factor, dstrain's whole command gets that fraction of eole's time. With the same WORK,
 eole's runs are not repeated. Of several `--rates`, eole's is the one with the best dev BLEU.
@@ -57,7 +57,7 @@ def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("eole")
     parser.add_argument("settings", nargs="*")
-    parser.add_argument("--sooner", type=float, nargs="*", default=[4, 6])
+    parser.add_argument("--sooner", type=float, nargs="*", default=[8, 10])
     parser.add_argument("--rates", type=float, nargs="+", default=[0.2])
     parser.add_argument("--batch-size", type=int, default=1400)
     options = parser.parse_intermixed_args()

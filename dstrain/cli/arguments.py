@@ -80,7 +80,7 @@ def _search(add: Flags, reranks: bool = True) -> None:
     if reranks:
         add("--terms FILE", "a glossary to force: source term TAB target term")
     add = add.group("Mask-Predict")
-    add("--iterations N", "default: 10")
+    add("--iterations N", "default: 10, or 6 with model.left_to_right")
     add("--length-candidates N", "default: 5")
     if reranks:
         add("--rerank RUN", "an autoregressive model that picks the candidate")

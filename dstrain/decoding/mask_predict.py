@@ -19,6 +19,7 @@ from dstrain.decoding.common import (
     packed_source,
 )
 from dstrain.decoding.options import SearchOptions
+from dstrain.decoding.remasking import lowest, remasked_counts, spaced_priorities
 from dstrain.decoding.search import Hypothesis, Search
 from dstrain.decoding.workspace import Workspace
 from dstrain.model.inputs import Packed, as_packed, padded, paired, sentence_bounds
@@ -27,6 +28,7 @@ from dstrain.model.transformer import Transformer
 
 # A word and the end.
 _SHORTEST = 2
+_TOKENS_PER_REPEAT = 8
 
 
 class Iteration(NamedTuple):
@@ -42,6 +44,7 @@ class MaskPredictSearch(Search):
     defaults: ClassVar = {"iterations": 10}
     foreign_options = ("beam",)
     refusal = "does not apply to a Mask-Predict model. Use --iterations and --length-candidates."
+    is_spaced: ClassVar = False
 
     @staticmethod
     def validation_options(valid: ValidSettings) -> dict[str, Any]:
@@ -55,9 +58,8 @@ class MaskPredictSearch(Search):
         trace: list[Iteration] | None = None,
     ) -> list[list[Hypothesis]]:
         settings = options.iterations or 1, options.width, options.length_penalty
-        return mask_predict(
-            self.models, sources, limits, *settings, trace, self.workspace, self.direction
-        )
+        context = trace, self.workspace, self.direction, self.is_spaced
+        return mask_predict(self.models, sources, limits, *settings, *context)
 
     def traced(
         self, source: Sentences, limits: Sequence[int], options: SearchOptions
@@ -89,8 +91,11 @@ class MaskPredictSearch(Search):
         return offers
 
 
-def remasked_counts(lengths: Tensor, iteration: Tensor | int, iterations: int) -> Tensor:
-    return (lengths * (iterations - iteration) // iterations).clamp(min=1)
+class SpacedSearch(MaskPredictSearch):
+    """For a model that is its own reranker. It needs fewer passes, and only the last is scored."""
+
+    defaults: ClassVar = {"iterations": 6}
+    is_spaced = True
 
 
 def mask_predict(
@@ -103,11 +108,12 @@ def mask_predict(
     trace: list[Iteration] | None = None,
     workspace: Workspace | None = None,
     direction: Direction | None = None,
+    is_spaced: bool = False,
 ) -> list[list[Hypothesis]]:
     """`candidates` hypotheses per source, from the likeliest length to the least likely."""
     workspace = workspace or Workspace(models[0].tokens.weight.device)
     direction, special = direction or bilingual_direction(models[0]), models[0].special
-    with workspace.batch(*models, iterations):
+    with workspace.batch(*models, iterations, is_spaced):
         encoders = [_Encoder(model, sources, direction.source, workspace) for model in models]
 
         def encode() -> None:
@@ -116,7 +122,11 @@ def mask_predict(
 
         workspace.run(encode)
         lengths = _likeliest_lengths([each.length_logits for each in encoders], limits, candidates)
-        drafts = _Drafts(encoders, lengths, direction.target, iterations, workspace)
+        if is_spaced:
+            # Repeats are dropped in the end, and long sentences have more of them.
+            spare = (lengths // _TOKENS_PER_REPEAT - 1).clip(0)
+            lengths = np.minimum(lengths + spare, np.array(limits)[:, None] + 1)
+        drafts = _Drafts(encoders, lengths, direction.target, iterations, is_spaced, workspace)
         passes, counts = [], torch.from_numpy(lengths.ravel())
         for iteration in range(1, iterations + 1):
             workspace.run(drafts.step, workspace.size(int(counts.sum()), LEAST_TOKENS))
@@ -127,7 +137,9 @@ def mask_predict(
                 rows = _as_rows(passes[-1], lengths, special.pad)
                 trace.append(Iteration(rows, *(_as_rows(each, lengths) for each in state)))
         totals = _as_rows(drafts.scores, lengths).sum(1).numpy() / lengths.ravel() ** length_penalty
-        tokens = _as_rows(torch.stack(passes, 1), lengths, special.pad).mT
+        tokens = _as_rows(
+            torch.stack(passes[-1:] if is_spaced else passes, 1), lengths, special.pad
+        ).mT
 
     hypotheses = []
     for score, rows in zip(totals.tolist(), tokens.tolist(), strict=True):
@@ -169,9 +181,11 @@ class _Drafts:
         lengths: np.ndarray,
         language: str,
         iterations: int,
+        is_spaced: bool,
         workspace: Workspace,
     ) -> None:
-        self._models, self._iterations = [each.model for each in encoders], iterations
+        self._models = [each.model for each in encoders]
+        self._iterations, self._is_spaced = iterations, is_spaced
         size = workspace.size(lengths.sum(), LEAST_TOKENS)
         self._special = special = self._models[0].special
         text = Sentences(np.full(lengths.sum(), special.mask), lengths.ravel())
@@ -202,16 +216,10 @@ class _Drafts:
             chosen = places[chunk]
             for kept, new in zip((self.scores, self.tokens), table.max(-1), strict=True):
                 kept.index_copy_(0, chosen, new.where(self.is_masked[chosen], kept[chosen]))
-        self._mask_least_probable()
-
-    def _mask_least_probable(self) -> None:
-        starts, stops = self._target.own
-        is_real = stops > starts
-        # By sentence and then by score, so that a token's position is its rank in its sentence.
-        order = self.scores.clamp(max=0).argsort(stable=True)
-        order = order[starts.where(is_real, len(starts))[order].argsort(stable=True)]
-        counts = remasked_counts(stops - starts, self._iteration.add_(1), self._iterations)
-        self.is_masked.scatter_(0, order, is_real & (self._target.positions < counts))
+        text, priorities = self._target._replace(tokens=self.tokens), self.scores
+        if self._is_spaced:
+            priorities = spaced_priorities(self.scores, self.is_masked, text)
+        self.is_masked.copy_(lowest(priorities, text, self._iteration.add_(1), self._iterations))
 
 
 def _as_rows(packed: Tensor, lengths: np.ndarray, fill: int = 0) -> Tensor:

@@ -13,12 +13,10 @@ from dstrain.base.errors import UserError
 from dstrain.base.files import Paths, as_list
 from dstrain.base.languages import Direction
 from dstrain.decoding.beam import BeamSearch
-from dstrain.decoding.candidates import (
-    Candidate,
-)
+from dstrain.decoding.candidates import Candidate
 from dstrain.decoding.forced import forced_log_probabilities
 from dstrain.decoding.glossary import Glossary
-from dstrain.decoding.mask_predict import MaskPredictSearch
+from dstrain.decoding.mask_predict import MaskPredictSearch, SpacedSearch
 from dstrain.decoding.options import SearchOptions
 from dstrain.decoding.pipeline import Limits, Pipeline
 from dstrain.decoding.search import Search
@@ -58,6 +56,8 @@ class Translator:
         self.device = self._models[0].tokens.weight.device
         self._workspace = Workspace(self.device)
         self.search = SEARCHES[self._config.search]
+        if self.search is MaskPredictSearch and self._scorers:
+            self.search = SpacedSearch
         positions = min(model.config.model.max_positions for model in models)
         # The decoder's start and any language token take a position each.
         self._max_source_pieces = positions - 2

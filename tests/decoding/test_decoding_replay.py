@@ -36,6 +36,10 @@ SEARCHES = {
         ["mask-predict-tiny", "imamura-equation1"],
         lambda *batch, on: mask_predict(*batch, 4, 3, workspace=on),
     ),
+    "spaced": (
+        ["mask-predict-tiny"],
+        lambda *batch, on: mask_predict(*batch, 4, 3, workspace=on, is_spaced=True),
+    ),
     "forced": (
         ["mask-predict-tiny", "translate-tiny"],
         lambda models, text, _, on: [

@@ -28,7 +28,8 @@ from dstrain.cli.main import main
 from dstrain.config.schema import OptimizerSettings
 from dstrain.data.sentences import Sentences, slice_block
 from dstrain.decoding.forced import forced_log_probabilities
-from dstrain.decoding.mask_predict import mask_predict, remasked_counts
+from dstrain.decoding.mask_predict import mask_predict
+from dstrain.decoding.remasking import remasked_counts
 from dstrain.decoding.search import Hypothesis
 from dstrain.evaluation.scores import corpus_bleu
 from dstrain.model.inputs import as_packed, as_source, paired, shifted
@@ -288,6 +289,18 @@ def test_batched_decoding_follows_the_paper(data, iterations, first):
     assert not trace[-1].remasked.any()
     passes = [[id for id in step.tokens[0].tolist() if id not in (PAD, EOS)] for step in trace]
     assert [*found[0][0].drafts, found[0][0].tokens] == passes
+
+
+def test_a_spaced_search_has_room_for_repeats_within_its_limit(data):
+    task = tiny_task(data, {}, "mask-predict-tiny")
+    model = randomised(task.new_objective()).model.eval()
+    sources, lengths = slice_block(task.corpus.read_block("train", 0), 0, 1)[0], []
+    for is_spaced in (False, True):
+        (found,) = mask_predict([model], sources, [40], 2, 40, 1, trace := [], is_spaced=is_spaced)
+        lengths.append((trace[0].tokens != PAD).sum(1).tolist())
+        assert len(found[0].drafts) == 1 - is_spaced
+    spare = {15: 0, 16: 1, 23: 1, 24: 2, 32: 3, 40: 1}
+    assert {x: y - x for x, y in zip(*lengths, strict=True)}.items() >= spare.items()
 
 
 def test_it_learns_to_translate_and_logs_both_losses(parallel_model, text):

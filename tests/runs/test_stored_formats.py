@@ -10,6 +10,7 @@ from taping import taped
 
 import dstrain
 from dstrain.cli.main import main
+from dstrain.decoding.translator import SEARCHES
 
 STORED = ROOT / "tests" / "stored" / "format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text("utf-8"))
@@ -30,8 +31,10 @@ def test_a_corpus_gives_its_pairs(stored, capfd):
 @pytest.mark.parametrize("name", ["translate", "mask-predict"])
 def test_a_model_translates_as_it_did(stored, name):
     sources = [source for source, _ in read_pairs(stored / "text" / "test")]
-    outputs = dstrain.Translator.load(stored / name).translate(sources)
-    assert outputs == EXPECTED["runs"][name]["translations"]
+    translator = dstrain.Translator.load(stored / name)
+    # The search that wrote them, which is no longer Mask-Predict's default.
+    translator.search = SEARCHES["beam" if name == "translate" else name]
+    assert translator.translate(sources) == EXPECTED["runs"][name]["translations"]
 
 
 @pytest.mark.parametrize(("config", "device"), [("zero0_fp32", nullcontext), ("zero1_fp32", taped)])
