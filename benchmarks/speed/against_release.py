@@ -46,11 +46,11 @@ def main() -> None:
                 train(recipe, options.data, out, *settings, env=environment)
                 steps = [line["tokens_per_second"] for line in metrics(out)[1:]]
                 found[f"`{recipe}` training, tokens/s"] = median(steps)
-            words = PEERS / "search_rate.py", options.run, sources, 30, 5
+            words = PEERS / "search_rate.py", options.run, sources, 30
             for way, result in json.loads(run(sys.executable, *words, env=environment))[
                 "ways"
             ].items():
-                found[f"Beam 5, {way}, sentences/s"] = max(result["rates"])
+                found[f"Default search, {way}, sentences/s"] = max(result["rates"])
             for work, rate in found.items():
                 rates.setdefault(work, [[], []])[side].append(rate)
     print(f"{hardware()}\n\n| Work | This | The other | Ratio |\n|---|---|---|---|")

@@ -134,7 +134,7 @@ class Benchmark:
         sources.write_text("".join(f"{source}\n" for source, _ in pairs), "utf-8")
         script = PEERS / "search_rate.py"
         model = in_format_1(self.work / "translate-base", self.work / "format-1")
-        words = script, model, sources, singles, 5
+        words = script, model, sources, singles
         sides = []
         for checkout in (Path(dstrain.__file__).parents[1], self.options.baseline.resolve()):
             paths = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
