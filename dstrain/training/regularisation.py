@@ -11,10 +11,11 @@ from dstrain.runtime.devices import has_native_bf16, matmul_rate
 from dstrain.runtime.ranks import Ranks
 from dstrain.training.task import Task
 
-_KEYS = {"model.dropout": 0.2, "objective.agreement": 1.0}
-# With fewer, the second pass costs more than it gains.
-_LEAST_EPOCHS, _LEAST_WEIGHTS_PER_TOKEN = 30, 4
-# A step does about three operations for each weight and token, at this share of the matmul rate.
+# In a shorter run, the second pass costs more than it gains.
+_LEAST_EPOCHS = 15
+# By the least weights that the model has for each token of the corpus.
+_DROPOUT = {1: 0.1, 4: 0.2}
+# Two passes do about six operations for each weight and token, at this share of the matmul rate.
 _UTILIZATION = 0.5
 
 
@@ -40,10 +41,12 @@ def regularised(task: Task, settled: Recipe | None, rate: float) -> Recipe:
     epochs = min(
         train.epoch_limit or inf,
         (train.max_steps or inf) * train.tokens_per_update / tokens,
-        seconds * rate * _UTILIZATION / (3 * task.parameters * tokens) if seconds else inf,
+        seconds * rate * _UTILIZATION / (6 * task.parameters * tokens) if seconds else inf,
     )
-    if epochs < _LEAST_EPOCHS or task.parameters < _LEAST_WEIGHTS_PER_TOKEN * tokens:
+    rates = [each for ratio, each in _DROPOUT.items() if task.parameters >= ratio * tokens]
+    if epochs < _LEAST_EPOCHS or not rates:
         return recipe
-    keys = " ".join(f"{key}={value:g}" for key, value in _KEYS.items())
-    log.info("Using %s, as the limit allows about %.0f epochs of a small corpus.", keys, epochs)
-    return with_keys(recipe, _KEYS)
+    keys = {"model.dropout": max(recipe.model.dropout, *rates), "objective.agreement": 1.0}
+    words = " ".join(f"{key}={value:g}" for key, value in keys.items())
+    log.info("Using %s, as the limit allows about %.0f epochs of a small corpus.", words, epochs)
+    return with_keys(recipe, keys)

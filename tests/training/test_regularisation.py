@@ -70,6 +70,25 @@ def test_only_many_epochs_of_a_small_corpus_are_regularised(
     assert (recipe.objective.agreement, recipe.model.dropout) == (agreement, 0.2 * agreement)
 
 
+@pytest.mark.parametrize(
+    ("name", "width", "dropout", "agreement"),
+    [
+        ("translate-tiny", 16, 0, 0),
+        ("translate-tiny", 64, 0.1, 1),
+        ("translate-tiny", 192, 0.2, 1),
+        ("translate-base", 192, 0.2, 1),
+        ("translate-big", 64, 0.2, 1),
+    ],
+)
+def test_dropout_rises_with_the_weights_for_each_token(
+    data, tmp_path, name, width, dropout, agreement
+):
+    shape = {"width": width, "heads": 2, "feed_forward_width": 64, "encoder_layers": 2}
+    recipe = load_recipe(name, {"model": shape, "train.max_epochs": 15})
+    chosen = Request("", recipe, [data], tmp_path, None, {}, 0).plan()[0].recipe
+    assert (chosen.model.dropout, chosen.objective.agreement) == (dropout, agreement)
+
+
 def test_a_run_resumes_exactly_and_keeps_its_choice(few_pairs, tmp_path):
     keys = {key: value for key, value in TINY.items() if key != "model.dropout"}
     keys |= {"train.max_steps": 60, "checkpoint.every_steps": 50}
