@@ -21,6 +21,7 @@ from support import DSTRAIN, TINY, is_gone, refusal, run_cli, site_file, summary
 import dstrain
 from dstrain.cli.main import main
 from dstrain.config.shipped import shipped_names
+from dstrain.studies.reading import load_study
 
 STAGES = {
     "lm": {"recipe": "mlm-tiny"},
@@ -184,6 +185,11 @@ def test_each_shipped_study_has_its_stages(text, tmp_path, name):
     preparing, training = (script.splitlines()[0] for script in found["scripts"][:2])
     assert "=cpu" in preparing and "--gres" not in preparing and "--gres=gpu:" in training
     assert not (tmp_path / "out").exists()
+
+
+def test_the_command_changes_the_data_of_a_study_that_names_none():
+    study, *_ = load_study("distillation", {"data.data.vocab_size": "1500"})
+    assert study.data["data"].vocab_size == 1500
 
 
 def test_plan_measures_one_device_and_projects_more(data, trained, capfd):
