@@ -57,9 +57,10 @@ class MaskPredictSearch(Search):
         options: SearchOptions,
         trace: list[Iteration] | None = None,
     ) -> list[list[Hypothesis]]:
-        settings = options.iterations or 1, options.width, options.length_penalty
-        context = trace, self.workspace, self.direction, self.is_spaced
-        return mask_predict(self.models, sources, limits, *settings, *context)
+        return mask_predict(
+            self.models, sources, limits, options.iterations or 1, options.width,
+            options.length_penalty, trace, self.workspace, self.direction, self.is_spaced,
+        )  # fmt: skip
 
     def traced(
         self, source: Sentences, limits: Sequence[int], options: SearchOptions
