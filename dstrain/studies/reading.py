@@ -45,7 +45,7 @@ def located(paths: Any, base: Path) -> Any:
 
 def _overridden(content: dict[str, Any], *parts: str, value: Any) -> dict[str, Any]:
     section, name, key = parts
-    entries = content.get(section) or ({"data": {}} if section == "data" else {})
+    entries = content.get(section) or Study.model_fields[section].default
     if not isinstance(entries, dict) or name not in entries:
         hint = nearest_name_hint(name, map(str, entries) if isinstance(entries, dict) else [])
         raise UserError(f"{'.'.join(parts)}: the study's {section} have no {name!r}. {hint}")

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import torch
-
 from dstrain.base.messages import log
 from dstrain.config.recipe import with_keys
 from dstrain.config.schema import Recipe, TrainSettings
@@ -30,7 +28,6 @@ def with_duration(task: Task, settled: Recipe | None) -> Task:
     if settled and not settled.train.has_limit:
         epochs = settled.train.epoch_limit
     else:
-        tokens = sum(task.tokens_per_side(task.empty_objective(torch.device("meta"))))
-        epochs = epoch_limit(train, task.parameters, tokens)
+        epochs = epoch_limit(train, task.parameters, task.epoch_tokens)
         log.info("No limit is set, so this run has %g epochs. train.max_minutes sets one.", epochs)
     return replace(task, recipe=with_keys(task.recipe, {"train.default_epochs": epochs}))

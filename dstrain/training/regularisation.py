@@ -36,7 +36,7 @@ def regularised(task: Task, settled: Recipe | None, rate: float) -> Recipe:
         agreement = settled.objective.model_dump().get("agreement")
         stored = {"model.dropout": settled.model.dropout, "objective.agreement": agreement}
         return with_keys(recipe, stored) if settled.train.regularise and agreement else recipe
-    tokens = sum(task.tokens_per_side(task.empty_objective(torch.device("meta"))))
+    tokens = task.epoch_tokens
     seconds = 60 * train.max_minutes if train.max_minutes else None
     epochs = min(
         train.epoch_limit or inf,

@@ -108,6 +108,10 @@ class Task:
         with torch.device("meta"):
             return sum(weight.numel() for weight in self.new_objective().parameters())
 
+    @cached_property
+    def epoch_tokens(self) -> int:
+        return sum(self.tokens_per_side(self.empty_objective(torch.device("meta"))))
+
     def new_objective(self) -> Objective:
         """With a model whose weights are still to be initialised or loaded."""
         return build_objective(self.model_config.build(self.vocabularies), self.recipe.objective)
