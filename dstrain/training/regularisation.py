@@ -11,11 +11,11 @@ from dstrain.runtime.devices import has_native_bf16, matmul_rate
 from dstrain.runtime.ranks import Ranks
 from dstrain.training.task import Task
 
-# In a shorter run, the second pass costs more than it gains.
-_LEAST_EPOCHS = 15
+# In a shorter run, dropout only slows learning; and agreement gains less than twice the epochs do.
+_DROPOUT_EPOCHS, _AGREEMENT_EPOCHS = 6, 30
 # By the least weights that the model has for each token of the corpus.
 _DROPOUT = {1: 0.1, 4: 0.2}
-# Two passes do about six operations for each weight and token, at this share of the matmul rate.
+# A pass does about three operations for each weight and token, at this share of the matmul rate.
 _UTILIZATION = 0.5
 
 
@@ -29,24 +29,32 @@ def rate_for_choice(recipe: Recipe, ranks: Ranks) -> float:
 
 def regularised(task: Task, settled: Recipe | None, rate: float) -> Recipe:
     """A run that has begun keeps the choice that it has `settled` on."""
-    recipe, train = task.recipe, task.recipe.train
-    if not train.regularise or recipe.objective.name != "translation":
+    recipe = task.recipe
+    if not recipe.train.regularise or recipe.objective.name != "translation":
         return recipe
     if settled:
-        agreement = settled.objective.model_dump().get("agreement")
+        agreement = settled.objective.model_dump().get("agreement", 0.0)
         stored = {"model.dropout": settled.model.dropout, "objective.agreement": agreement}
-        return with_keys(recipe, stored) if settled.train.regularise and agreement else recipe
-    tokens = task.epoch_tokens
-    seconds = 60 * train.max_minutes if train.max_minutes else None
-    epochs = min(
-        train.epoch_limit or inf,
-        (train.max_steps or inf) * train.tokens_per_update / tokens,
-        seconds * rate * _UTILIZATION / (6 * task.parameters * tokens) if seconds else inf,
-    )
-    rates = [each for ratio, each in _DROPOUT.items() if task.parameters >= ratio * tokens]
-    if epochs < _LEAST_EPOCHS or not rates:
+        return with_keys(recipe, stored) if settled.train.regularise else recipe
+    weights_per_token = task.parameters / task.epoch_tokens
+    rates = [each for ratio, each in _DROPOUT.items() if weights_per_token >= ratio]
+    keys = {"model.dropout": max([recipe.model.dropout, *rates])}
+    if (epochs := _epochs(task, rate, passes=2)) >= _AGREEMENT_EPOCHS:
+        keys["objective.agreement"] = 1.0
+    else:
+        epochs = _epochs(task, rate, passes=1)
+    if epochs < _DROPOUT_EPOCHS or not rates:
         return recipe
-    keys = {"model.dropout": max(recipe.model.dropout, *rates), "objective.agreement": 1.0}
     words = " ".join(f"{key}={value:g}" for key, value in keys.items())
     log.info("Using %s, as the limit allows about %.0f epochs of a small corpus.", words, epochs)
     return with_keys(recipe, keys)
+
+
+def _epochs(task: Task, rate: float, passes: int) -> float:
+    train, tokens = task.recipe.train, task.epoch_tokens
+    operations = 60 * train.max_minutes * rate * _UTILIZATION if train.max_minutes else inf
+    return min(
+        train.epoch_limit or inf,
+        (train.max_steps or inf) * train.tokens_per_update / tokens,
+        operations / (3 * passes * task.parameters * tokens),
+    )

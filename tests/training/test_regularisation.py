@@ -48,26 +48,40 @@ def few_pairs(text, data, tmp_path_factory):
     return out
 
 
+def planned(data, out, keys, rate=0, name="translate-tiny"):
+    return Request("", load_recipe(name, keys), [data], out, None, {}, 0).plan(rate)[0]
+
+
 @pytest.mark.parametrize(
-    ("keys", "rate", "agreement"),
+    ("keys", "dropout", "agreement"),
     [
-        ({}, 0, 1),
+        ({}, 0.2, 1),
         ({"train.default_epochs": 3}, 0, 0),
-        ({"train.max_epochs": 40}, 0, 1),
-        ({"train.max_steps": 1000}, 0, 1),
+        ({"train.max_epochs": 15}, 0.2, 0),
+        ({"train.max_epochs": 40}, 0.2, 1),
+        ({"train.max_steps": 1000}, 0.2, 1),
         ({"train.max_steps": 1000, "train.max_epochs": 5}, 0, 0),
-        ({"train.max_minutes": 1}, 1e11, 1),
-        ({"train.max_minutes": 1}, 1e9, 0),
         ({"train.max_epochs": 40, "model.dropout": 0}, 0, 0),
         ({"train.max_epochs": 40, "objective.agreement": 0}, 0, 0),
     ],
 )
 def test_only_many_epochs_of_a_small_corpus_are_regularised(
-    few_pairs, tmp_path, keys, rate, agreement
+    few_pairs, tmp_path, keys, dropout, agreement
 ):
-    request = Request("", load_recipe("translate-tiny", keys), [few_pairs], tmp_path, None, {}, 0)
-    recipe = request.plan(rate)[0].recipe
-    assert (recipe.objective.agreement, recipe.model.dropout) == (agreement, 0.2 * agreement)
+    recipe = planned(few_pairs, tmp_path, keys).recipe
+    assert (recipe.model.dropout, recipe.objective.agreement) == (dropout, agreement)
+
+
+@pytest.mark.parametrize(
+    ("single_epochs", "dropout", "agreement"), [(4, 0, 0), (8, 0.2, 0), (50, 0.2, 0), (70, 0.2, 1)]
+)
+def test_minutes_must_pay_for_the_second_pass(
+    few_pairs, tmp_path, single_epochs, dropout, agreement
+):
+    task = planned(few_pairs, tmp_path, {})
+    rate = single_epochs * 6 * task.parameters * task.epoch_tokens / 60
+    recipe = planned(few_pairs, tmp_path, {"train.max_minutes": 1}, rate).recipe
+    assert (recipe.model.dropout, recipe.objective.agreement) == (dropout, agreement)
 
 
 @pytest.mark.parametrize(
@@ -84,22 +98,24 @@ def test_dropout_rises_with_the_weights_for_each_token(
     data, tmp_path, name, width, dropout, agreement
 ):
     shape = {"width": width, "heads": 2, "feed_forward_width": 64, "encoder_layers": 2}
-    recipe = load_recipe(name, {"model": shape, "train.max_epochs": 15})
-    chosen = Request("", recipe, [data], tmp_path, None, {}, 0).plan()[0].recipe
+    chosen = planned(data, tmp_path, {"model": shape, "train.max_epochs": 30}, name=name).recipe
     assert (chosen.model.dropout, chosen.objective.agreement) == (dropout, agreement)
 
 
-def test_a_run_resumes_exactly_and_keeps_its_choice(few_pairs, tmp_path):
+@pytest.mark.parametrize(("steps", "choice"), [(50, (0.2, 1)), (12, (0.2, 0)), (2, (0, 0))])
+def test_a_run_resumes_exactly_and_keeps_its_choice(few_pairs, tmp_path, steps, choice):
     keys = {key: value for key, value in TINY.items() if key != "model.dropout"}
-    keys |= {"train.max_steps": 60, "checkpoint.every_steps": 50}
+    keys |= {"checkpoint.every_steps": steps - 1}
 
-    def train(out, **changes):
-        dstrain.train("translate-tiny", data=few_pairs, out=out, overrides=keys | changes)
-        return json.loads((out / "run.json").read_text())["recipe"]["objective"]["agreement"]
+    def train(out, steps):
+        overrides = keys | {"train.max_steps": steps}
+        dstrain.train("translate-tiny", data=few_pairs, out=out, overrides=overrides)
+        recipe = json.loads((out / "run.json").read_text())["recipe"]
+        return recipe["model"]["dropout"], recipe["objective"]["agreement"]
 
-    assert train(tmp_path / "whole") == 1
-    later = shutil.ignore_patterns("summary.json", "model", "step-*60")
-    assert train(shutil.copytree(tmp_path / "whole", tmp_path / "cut", ignore=later)) == 1
-    assert_same_run(tmp_path / "cut", tmp_path / "whole")
-    assert train(tmp_path / "short", **{"train.max_steps": 2}) == 0
-    assert train(tmp_path / "short") == 0
+    whole, cut = tmp_path / "whole", tmp_path / "cut"
+    assert train(whole, steps) == choice
+    later = shutil.ignore_patterns("summary.json", "model", f"step-*0{steps}")
+    assert train(shutil.copytree(whole, cut, ignore=later), steps) == choice
+    assert_same_run(cut, whole)
+    assert train(whole, 51) == choice
