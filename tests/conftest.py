@@ -35,8 +35,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip("needs a GPU"))
-    # Slurm's tests take longest and mostly wait, so they start first, beside the others.
-    items.sort(key=lambda item: not item.get_closest_marker("slurm"))
+    # The longest files start first, so that no worker is left to finish one alone.
+    items.sort(key=lambda x: (not x.get_closest_marker("slurm"), x.path.parent.name != "training"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -122,3 +122,21 @@ def cluster(installed, tmp_path_factory):
 def slurm(cluster):
     yield cluster
     cluster.clear()
+
+
+@pytest.fixture
+def brake(slurm, tmp_path_factory, monkeypatch):
+    """While this file exists, each step of a job sleeps a second, so a short run can be caught."""
+    file = tmp_path_factory.mktemp("brake") / "on"
+    file.touch()
+    file.with_name("sitecustomize.py").write_text(
+        "import os, time\n"
+        "from dstrain.training import schedule\n"
+        "def braked(*given, rate=schedule.learning_rate):\n"
+        f"    time.sleep(os.path.exists({str(file)!r}))\n"
+        "    return rate(*given)\n"
+        "schedule.learning_rate = braked\n"
+    )
+    path = os.pathsep.join([str(file.parent), slurm.environment["PYTHONPATH"]])
+    monkeypatch.setitem(slurm.environment, "PYTHONPATH", path)
+    return file

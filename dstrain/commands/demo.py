@@ -20,9 +20,9 @@ from dstrain.tracking.address import how_to_open
 _SIZES = {"train": 20_000, "dev": 200, "test": 200}
 _TEXT_FOLDER = "synthetic-text"
 _SETTINGS = {
-    "model": {"width": 128, "feed_forward_width": 512, "encoder_layers": 2, "decoder_layers": 2},
-    "train": {"max_steps": 200, "tokens_per_update": 2048},
-    "valid.every_steps": 100,
+    "model": {"width": 128, "feed_forward_width": 256, "encoder_layers": 2, "decoder_layers": 2},
+    "train": {"max_steps": 100, "tokens_per_update": 1280},
+    "valid.every_steps": 50,
     "tracking.experiment": "dstrain-demo",
 }
 

@@ -26,7 +26,7 @@ from support import (
 import dstrain
 
 SHORT = {"optimizer.eps": 1e-4, "model.activation": "gelu"}
-LONG = {"train.max_steps": 500, "model.dropout": 0.1, "valid.every_steps": 0}
+LONG = {"train.max_steps": 70, "model.dropout": 0.1, "valid.every_steps": 0}
 ENDLESS = {"train.max_steps": 10**6, "valid.every_steps": 0}
 
 
@@ -63,7 +63,7 @@ def alone(data, tmp_path_factory):
 
 @pytest.mark.parametrize(("launcher", "partition"), [("srun", "graceful"), ("deepspeed", "usual")])
 def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
-    slurm, installed, data, unbroken, tmp_path, launcher, partition
+    slurm, brake, installed, data, unbroken, tmp_path, launcher, partition
 ):
     run = tmp_path / "run 'a' $HOME %j {模型}"
     tracked = LONG | {"tracking.mlflow": True, "tracking.experiment": launcher}
@@ -76,6 +76,8 @@ def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
     wait_for_restart(slurm, job, 1, run)
     assert dstrain.mirror(tmp_path) == 1
     slurm.output("sbatch", "-p", "urgent", "-N2", "-c2", "-o", "/dev/null", "--wrap", "true")
+    wait_until(lambda: slurm.job(job)["Restarts"] == "2", 120, 0.3)
+    brake.unlink()
     ending = slurm.ending(job)
     assert (ending["JobState"], ending["Restarts"]) == ("COMPLETED", "2")
     assert (run / "slurm.log").read_text().count("Stopped at step") == 2
@@ -87,7 +89,7 @@ def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
     dstrain.mirror(tmp_path)
     (found,) = client.search_runs([client.get_experiment_by_name(launcher).experiment_id])
     assert found.info.status == "FINISHED"
-    assert len(client.get_metric_history(found.info.run_id, "loss")) == 500
+    assert len(client.get_metric_history(found.info.run_id, "loss")) == LONG["train.max_steps"]
     hours = metrics(run, "hours")
     assert hours == sorted(hours) and hours[-1] <= summary(run)["hours"]
     assert found.data.metrics["final/cost"] == pytest.approx(2 * 3 * summary(run)["hours"], 0.01)

@@ -16,10 +16,10 @@ from support import DSTRAIN, site_file, summary, wait_until
 import dstrain
 
 
-def test_a_study_cancelled_halfway_repeats_nothing(slurm, text, tmp_path):
+def test_a_study_cancelled_halfway_repeats_nothing(slurm, brake, text, tmp_path):
     stages = {
         "lm": {"recipe": "mlm-tiny"},
-        "wide": stage({"train.max_steps": 400}, init="lm", needs="2 nodes"),
+        "wide": stage({"train.max_steps": 40}, init="lm", needs="2 nodes"),
         "plain": stage(),
         "broken": stage({"model.max_positions": 8}),
     }
@@ -30,6 +30,7 @@ def test_a_study_cancelled_halfway_repeats_nothing(slurm, text, tmp_path):
     assert "still in Slurm's queue" in slurm.run(*command)[2]
     wait_until(lambda: any(path.stat().st_size for path in out.glob("runs/wide-*/metrics.jsonl")))
     assert "stopped" in slurm.output(*DSTRAIN, "cancel", out) and not slurm.queue()
+    brake.unlink()
     finished = results_with_times(out)
     assert len(finished) >= 2 and not any("wide" in str(path) for path in finished)
 
