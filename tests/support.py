@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from dstrain.cli.main import main
 from dstrain.config.recipe import load_recipe
 from dstrain.data.prepared import PreparedCorpus
 from dstrain.data.sentencepiece import SentencePieceTokenizer
+from dstrain.training import assembly
 from dstrain.training.checkpoints.files import Checkpoint, list_checkpoints
 from dstrain.training.engine.engine import Engine
 from dstrain.training.task import Task
@@ -45,6 +47,9 @@ PAD, UNKNOWN, EOS, _, MASK = SPECIAL
 ZH_JA = Direction("zh", "ja")
 ROOT = Path(__file__).parent.parent
 DSTRAIN = [sys.executable, "-m", "dstrain"]
+
+# Measuring this anew would take a fifth of each tiny run.
+assembly.matmul_rate = cache(assembly.matmul_rate)
 
 
 def tiny_settings(recipe):
