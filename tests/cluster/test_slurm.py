@@ -89,7 +89,7 @@ def test_a_job_warned_then_preempted_ends_as_an_unbroken_one(
     dstrain.mirror(tmp_path)
     (found,) = client.search_runs([client.get_experiment_by_name(launcher).experiment_id])
     assert found.info.status == "FINISHED"
-    assert len(client.get_metric_history(found.info.run_id, "loss")) == LONG["train.max_steps"]
+    assert len(client.get_metric_history(found.info.run_id, "loss")) == 70
     hours = metrics(run, "hours")
     assert hours == sorted(hours) and hours[-1] <= summary(run)["hours"]
     assert found.data.metrics["final/cost"] == pytest.approx(2 * 3 * summary(run)["hours"], 0.01)

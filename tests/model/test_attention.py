@@ -90,7 +90,7 @@ def test_the_grouped_kernel_drops_the_same_weights_in_both_passes(kind):
     check_dropout(kind)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=15)
+@settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(
     pairs_of_lengths(70, 5),
     st.sampled_from(KINDS),

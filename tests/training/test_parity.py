@@ -61,8 +61,8 @@ OPTIMIZERS, LANGUAGE_MODELS = ["muon", "adam"], ["mlm", "streams", "clm", "tlm"]
 CONFIGS = [f"zero{stage}_fp32" for stage in range(4)] + ["zero2_offload_fp32", "zero3_offload_fp32"]
 ROW_BY_ROW = {"train.micro_batch_tokens": 1}
 LAYOUTS = {
-    2: [(method, config) for method in OPTIMIZERS for config in CONFIGS]
-    + [(method, config) for method in ("frozen", "left-to-right") for config in CONFIGS[:4]]
+    2: [(method, config) for method in [*OPTIMIZERS, "left-to-right"] for config in CONFIGS]
+    + [("frozen", config) for config in CONFIGS[:4]]
     + [("mask-predict", "zero3_fp32"), ("drafts", "zero2_fp32"), ("drafts", "zero3_fp32")]
     + [(method, config) for method in LANGUAGE_MODELS for config in ("zero2_fp32", "zero3_fp32")],
     # Four rows on three ranks leave two with a micro-batch of no rows; one row leaves two idle.
